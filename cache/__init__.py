@@ -1,0 +1,1 @@
+"""The Zarr feature cache. It knows nothing of images, backbones or heads."""

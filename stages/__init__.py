@@ -1,0 +1,1 @@
+"""The work, one package a stage. A stage imports only earlier ones."""

@@ -1,0 +1,24 @@
+"""Notes and progress bars, on standard error."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+LOG_SECONDS = 15
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances a bar with rate and time left."""
+    from tqdm import tqdm
+
+    interval = 0.2 if sys.stderr.isatty() else LOG_SECONDS
+    with tqdm(
+        desc=title, total=total, unit=f" {unit}", mininterval=interval, maxinterval=interval * 2,
+        smoothing=0.05, disable=total == 0,
+    ) as bar:
+        yield bar.update

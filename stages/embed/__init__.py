@@ -1,0 +1,1 @@
+"""Stage one: photos, through a frozen backbone, into the feature cache."""
