@@ -1,0 +1,68 @@
+"""Make training and test splits that are stratified, keep groups whole, and stay put."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import xxhash
+
+TEST_SHARE = 0.2
+
+
+@dataclass
+class _Unit:
+    """Photos that move together: a group, or one photo."""
+
+    labels: Counter[str] = field(default_factory=Counter)
+    earlier: set[str] = field(default_factory=set)
+    in_test: bool = False
+
+
+def make_splits(
+    labels: Sequence[str], keys: Sequence[str], earlier: Sequence[str | None]
+) -> list[str]:
+    """Give each photo a split. Photos with one key share a split, and keep an `earlier` one.
+
+    New units are offered to the test split in the order of their keys' hashes, and are taken
+    while that brings their classes nearer to the test share. So even with no earlier splits,
+    adding photos moves only the few units at the boundary.
+    """
+    by_key: defaultdict[str, _Unit] = defaultdict(_Unit)
+    for label, key, split in zip(labels, keys, earlier, strict=True):
+        by_key[key].labels[label] += 1
+        if split:
+            by_key[key].earlier.add(split)
+    units = [by_key[key] for key in sorted(by_key, key=_rank)]
+    totals = Counter(labels)
+    tested: Counter[str] = Counter()
+
+    def move_to_test(unit: _Unit) -> None:
+        """Move a unit, unless that would leave one of its classes with nothing to train on."""
+        if all(tested[label] + n < totals[label] for label, n in unit.labels.items()):
+            unit.in_test = True
+            tested.update(unit.labels)
+
+    def gain(unit: _Unit) -> float:
+        """How far moving a unit lowers the classes' squared distance from their test share."""
+        return sum(
+            n * (2 * (TEST_SHARE * totals[label] - tested[label]) - n)
+            for label, n in unit.labels.items()
+        )
+
+    # A unit that has joined both sides trains: a model may already have seen some of it.
+    for unit in units:
+        if unit.earlier == {"test"}:
+            move_to_test(unit)
+    new = [unit for unit in units if not unit.earlier]
+    for unit in new:
+        if gain(unit) > 0:
+            move_to_test(unit)
+    # Small classes and large groups can leave a class untested. It gets the smallest unit.
+    for unit in sorted(new, key=lambda unit: unit.labels.total()):
+        if not all(tested[label] for label in unit.labels):
+            move_to_test(unit)
+    return ["test" if by_key[key].in_test else "train" for key in keys]
+
+
+def _rank(key: str) -> tuple[int, str]:
+    return xxhash.xxh3_64_intdigest(key.encode()), key

@@ -1,0 +1,53 @@
+"""A user's folder: `[SPLIT/]CLASS/[GROUP/].../PHOTO`."""
+
+import unicodedata
+from pathlib import Path
+
+from cache.errors import PipelineError
+from stages.console import note
+from stages.embed.datasets.files import photos_in
+from stages.embed.datasets.model import Dataset, Photo
+from stages.embed.datasets.names import safe_name, split_named
+from stages.embed.listing import some
+
+LAYOUT = "Put each photo in a folder named after its class: CLASS/PHOTO or SPLIT/CLASS/PHOTO."
+
+
+def load_folder(root: Path, *, group_by_folder: bool) -> Dataset:
+    paths = photos_in(root)
+    has_splits = _has_splits(root, paths)
+    photos, loose = [], []
+    for path in paths:
+        # macOS and Linux spell accents differently; a class is the same in both.
+        folders = unicodedata.normalize("NFC", path).split("/")[:-1]
+        split = split_named(folders.pop(0)) if has_splits and folders else None
+        if folders:
+            group = folders[1] if group_by_folder and len(folders) > 1 else None
+            photos.append(Photo(path, folders[0], split, group))
+        else:
+            loose.append(path)
+    if not photos:
+        raise PipelineError(f"{root} has no class folders with photos in them. {LAYOUT}")
+    if loose:
+        note(f"Leaving out {len(loose):,} photo(s) that are in no class folder: {some(loose)}")
+    if group_by_folder and not any(photo.group for photo in photos):
+        raise PipelineError(
+            f"--group-by-folder needs CLASS/GROUP/PHOTO, but the class folders of {root} have no "
+            "subfolders. Make one for each group, or leave the flag out."
+        )
+    return Dataset(safe_name(root.name), root, photos, framing="whole")
+
+
+def _has_splits(root: Path, paths: list[str]) -> bool:
+    """Whether the top folders are splits. Beside `car` and `bus`, `train` is a class."""
+    tops = {path.partition("/")[0] for path in paths if "/" in path}
+    splits = {top for top in tops if split_named(top)}
+    nested = {path.partition("/")[0] for path in paths if path.count("/") > 1}
+    if splits == tops:
+        return bool(nested)
+    if len(splits & nested) > 1:
+        raise PipelineError(
+            f"{root} holds the split folders {some(sorted(splits))}, but also "
+            f"{some(sorted(tops - splits))}. Move those into a split folder, or out of the way."
+        )
+    return False
