@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cache.errors import PipelineError
-from stages.embed.datasets import cub, food101, pets
+from stages.embed.datasets import cub, demo, food101, pets
 from stages.embed.datasets.files import find_photos
 from stages.embed.datasets.folder import load_folder
 from stages.embed.datasets.model import Dataset, Photo
@@ -13,6 +13,9 @@ __all__ = ["NAMED", "Dataset", "Photo", "find_photos", "load_dataset"]
 
 # Each takes `--root`, if it was given, and the scratch folder.
 NAMED: dict[str, Callable[[Path | None, Path], Dataset]] = {
+    "demo": demo.Demo(),
+    "demo-mark": demo.Demo("mark"),
+    "demo-backdrop": demo.Demo("backdrop"),
     "food101": food101.FOOD101,
     "cub": cub.CUB,
     "pets": pets.PETS,

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from stages.embed.datasets.download import Download
+from stages.embed.datasets.masks import read_values
 from stages.embed.datasets.model import (
     BACKGROUND,
     IGNORE,
@@ -34,8 +34,7 @@ def read(root: Path, scratch: Path) -> Dataset:
 
 
 def _read_trimap(file: Path) -> np.ndarray:
-    with Image.open(file) as image:
-        trimap = np.asarray(image)
+    trimap = read_values(file)
     return np.select([trimap == 1, trimap == 2], [OBJECT, BACKGROUND], IGNORE)
 
 
