@@ -30,10 +30,10 @@ def load_folder(root: Path, *, group_by_folder: bool) -> Dataset:
         raise PipelineError(f"{root} has no class folders with photos in them. {LAYOUT}")
     if loose:
         note(f"Leaving out {len(loose):,} photo(s) that are in no class folder: {some(loose)}")
-    if group_by_folder and not any(photo.group for photo in photos):
+    if len({photo.label for photo in photos}) == 1 and _nested(paths) and not has_splits:
         raise PipelineError(
-            f"--group-by-folder needs CLASS/GROUP/PHOTO, but the class folders of {root} have no "
-            "subfolders. Make one for each group, or leave the flag out."
+            f"{root} has only one class folder, {photos[0].label}, which holds more folders. If "
+            f"those are the classes or splits, pass --dataset {root / photos[0].label}."
         )
     return Dataset(safe_name(root.name), root, photos, framing="whole")
 
@@ -42,7 +42,7 @@ def _has_splits(root: Path, paths: list[str]) -> bool:
     """Whether the top folders are splits. Beside `car` and `bus`, `train` is a class."""
     tops = {path.partition("/")[0] for path in paths if "/" in path}
     splits = {top for top in tops if split_named(top)}
-    nested = {path.partition("/")[0] for path in paths if path.count("/") > 1}
+    nested = _nested(paths)
     if splits == tops:
         return bool(nested)
     if len(splits & nested) > 1:
@@ -50,4 +50,13 @@ def _has_splits(root: Path, paths: list[str]) -> bool:
             f"{root} holds the split folders {some(sorted(splits))}, but also "
             f"{some(sorted(tops - splits))}. Move those into a split folder, or out of the way."
         )
+    if unsure := sorted(splits & nested):
+        note(
+            f"Taking {unsure[0]} for a class, not a split, as it is beside {some(sorted(tops - splits))}."
+        )
     return False
+
+
+def _nested(paths: list[str]) -> set[str]:
+    """The top folders that have photos in folders of their own."""
+    return {path.partition("/")[0] for path in paths if path.count("/") > 1}

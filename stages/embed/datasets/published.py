@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cache.errors import PipelineError
 from stages.embed.datasets.download import Download, fetch
@@ -54,3 +55,19 @@ def lines(file: Path) -> list[str]:
 def pairs(file: Path) -> dict[str, str]:
     """Each line's first word, mapped to the rest of the line."""
     return dict(line.split(maxsplit=1) for line in lines(file))
+
+
+def matlab(file: Path) -> dict[str, Any]:
+    from scipy.io import loadmat
+    from scipy.io.matlab import MatReadError
+
+    with file.open("rb") as stream:
+        try:
+            return loadmat(stream, squeeze_me=True)
+        except MatReadError as error:
+            raise ValueError(f"{file.name}: {error}") from error
+
+
+def matlab_box(x0: int, y0: int, x1: int, y1: int) -> tuple[int, int, int, int]:
+    """The edges of a box that is given by its first and last pixels, counted from 1."""
+    return x0 - 1, y0 - 1, x1, y1

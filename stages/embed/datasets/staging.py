@@ -1,9 +1,10 @@
 """Folders that appear whole or not at all."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import xxhash
 from filelock import FileLock
 
 from cache.errors import PipelineError
@@ -33,3 +34,9 @@ def build_once(folder: Path, fill: Callable[[Path], None]) -> Path:
             f"Cannot write {folder}: {error}. Check the free space and permissions, and run again."
         ) from error
     return folder
+
+
+def fingerprint(files: Iterable[Path]) -> str:
+    """A few characters for a folder's name, which change when any file it is made from does."""
+    stamps = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+    return xxhash.xxh3_64_hexdigest(ascii(stamps).encode())

@@ -33,7 +33,7 @@ class Demo:
         name = f"demo-{self.shortcut}" if self.shortcut else "demo"
         if root is not None:
             raise PipelineError(f"{name} is drawn, not read from a folder. Leave --root out.")
-        folder = build_once(scratch.resolve() / f"{name}-v{VERSION}", self._draw_all)
+        folder = build_once(scratch / f"{name}-v{VERSION}", self._draw_all)
         photos = [
             Photo(
                 entry["path"],
