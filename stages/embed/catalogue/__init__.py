@@ -69,7 +69,7 @@ def catalogue(
     if is_split:
         report_given_splits(images, clusters, given_groups)
     else:
-        report_made_splits(images)
+        report_made_splits(images, clusters)
     return Catalogue(images, annotations_table(photos, found), current.unreadable)
 
 

@@ -11,12 +11,17 @@ from stages.embed.catalogue.splits import TEST_SHARE
 from stages.embed.listing import some
 
 
-def report_made_splits(images: pa.Table) -> None:
+def report_made_splits(images: pa.Table, clusters: np.ndarray) -> None:
     note(
         f"No test split was given, so about {TEST_SHARE:.0%} of each class is held out, chosen by "
         "content hash. Groups and nearly identical photos stay on one side, and photos keep "
         f"their side when others are added: {_counts(images)}."
     )
+    if (sizes := np.bincount(clusters)).max() > 1:
+        note(
+            f"{sizes[sizes > 1].sum():,} photos are nearly identical to another. The largest set "
+            f"has {sizes.max():,}, and includes {images['path'][int(sizes.argmax())]}."
+        )
     labels, splits = images["label"].to_pylist(), images["split"].to_pylist()
     tested = {label for label, split in zip(labels, splits, strict=True) if split == "test"}
     if untested := sorted(set(labels) - tested):

@@ -4,14 +4,16 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import xxhash
 
 from stages.console import progress
-from stages.embed.catalogue import duplicates
 from stages.embed.catalogue.annotations import MASK_KINDS, encode_mask, masks_of
+from stages.embed.catalogue.duplicates import clusters
+from stages.embed.catalogue.signature import DECODE_SIDE, SIGNATURE_BYTES, signature
 from stages.embed.datasets.model import Photo
 from stages.embed.decode import Unreadable, decode
 
@@ -22,13 +24,20 @@ SCHEMA = pa.schema(
         "hash": pa.string(),
         "width": pa.int32(),
         "height": pa.int32(),
-        "signature": pa.binary(duplicates.SIGNATURE_BYTES),
+        "signature": pa.binary(SIGNATURE_BYTES),
         **dict.fromkeys(MASK_KINDS, pa.binary()),
         "cluster": pa.int64(),  # The first row that this one is nearly identical to.
     }
 )
 PHOTOS_PER_CHECKPOINT = 100_000
 MIN_PHOTOS_FOR_PROCESSES = 4_000
+LARGE_FILE_BYTES = 1_000_000
+
+
+class _File(NamedTuple):
+    photo: Photo
+    stamp: str  # Changes with the photo or its masks, even if the modified time is put back.
+    n_bytes: int
 
 
 @dataclass(frozen=True)
@@ -47,16 +56,16 @@ def take_survey(
     row_of = {path_and_stamp: row for row, path_and_stamp in enumerate(known)}
     unchanged, new = [], []
     for photo in photos:
-        stamp = _stamp(root, photo)
-        if (row := row_of.get((photo.path, stamp))) is None:
-            new.append((photo, stamp))
+        file = _stat(root, photo)
+        if (row := row_of.get((photo.path, file.stamp))) is None:
+            new.append(file)
         else:
             unchanged.append(row)
 
     table = last.take(pa.array(unchanged, pa.int64()))
     unreadable = {}
     rows = []
-    for (photo, stamp), found in zip(new, _inspect_all(root, new), strict=True):
+    for (photo, stamp, _), found in _inspect_all(root, new):
         if isinstance(found, str):
             unreadable[photo.path] = found
         else:
@@ -67,8 +76,7 @@ def take_survey(
     table = _extended(table, rows).sort_by("path").combine_chunks()
 
     if len(table) != len(last) or table["cluster"].null_count:
-        clusters = pa.array(duplicates.clusters(table["signature"]))
-        keep(table := table.drop_columns("cluster").append_column("cluster", clusters))
+        keep(table := _with_clusters(table))
     return Survey(table, dict(sorted(unreadable.items())))
 
 
@@ -76,27 +84,39 @@ def _extended(table: pa.Table, rows: list[dict[str, Any]]) -> pa.Table:
     return pa.concat_tables([table, pa.Table.from_pylist(rows, SCHEMA)])
 
 
-def _stamp(root: Path, photo: Photo) -> str:
-    """Text that changes when a photo or its masks do, even if the modified time is put back."""
+def _with_clusters(table: pa.Table) -> pa.Table:
+    signatures = np.frombuffer(b"".join(table["signature"].to_pylist()), np.uint8)
+    found = clusters(signatures.reshape(-1, SIGNATURE_BYTES))
+    return table.drop_columns("cluster").append_column("cluster", pa.array(found, pa.int64()))
+
+
+def _stat(root: Path, photo: Photo) -> _File:
     files = [f"{root}/{photo.path}", *(mask.file for mask in masks_of(photo).values())]
     try:
         stats = list(map(os.stat, files))
-    except (OSError, ValueError):
-        return ""
-    return " ".join(f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}" for stat in stats)
+    except (OSError, ValueError):  # Reading it will give the reason.
+        return _File(photo, "", 0)
+    stamp = " ".join(f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}" for stat in stats)
+    return _File(photo, stamp, stats[0].st_size)
 
 
-def _inspect_all(root: Path, new: list[tuple[Photo, str]]) -> Iterator[dict[str, Any] | str]:
-    if not new:
+def _inspect_all(root: Path, files: list[_File]) -> Iterator[tuple[_File, dict[str, Any] | str]]:
+    """Many small photos need processes to use every core. Large ones go to threads, which share
+    the decoder's memory budget."""
+    if not files:
         return
     from joblib import Parallel, delayed
 
-    prefer = "processes" if len(new) >= MIN_PHOTOS_FOR_PROCESSES else "threads"
-    parallel = Parallel(n_jobs=-1, prefer=prefer, return_as="generator")
-    with progress("Checking photos", len(new), "photos") as advance:
-        for found in parallel(delayed(_inspect)(root, photo) for photo, _ in new):
-            advance(1)
-            yield found
+    small = [file for file in files if file.n_bytes < LARGE_FILE_BYTES]
+    large = [file for file in files if file.n_bytes >= LARGE_FILE_BYTES]
+    for_small = "processes" if len(small) >= MIN_PHOTOS_FOR_PROCESSES else "threads"
+    with progress("Checking photos", len(files), "photos") as advance:
+        for batch, workers in ((small, for_small), (large, "threads")):
+            parallel = Parallel(n_jobs=-1, prefer=workers, return_as="generator")
+            results = parallel(delayed(_inspect)(root, file.photo) for file in batch)
+            for result in zip(batch, results, strict=True):
+                advance(1)
+                yield result
 
 
 def _inspect(root: Path, photo: Photo) -> dict[str, Any] | str:
@@ -104,7 +124,7 @@ def _inspect(root: Path, photo: Photo) -> dict[str, Any] | str:
     try:
         photo.path.encode()
         data = (root / photo.path).read_bytes()
-        decoded = decode(data, duplicates.DECODE_SIDE)
+        decoded = decode(data, DECODE_SIDE)
     except UnicodeEncodeError:
         return "its name is not valid UTF-8"
     except (Unreadable, OSError, ValueError) as error:
@@ -113,7 +133,7 @@ def _inspect(root: Path, photo: Photo) -> dict[str, Any] | str:
         "hash": xxhash.xxh3_128_hexdigest(data),
         "width": decoded.width,
         "height": decoded.height,
-        "signature": duplicates.signature(decoded.image),
+        "signature": signature(decoded.image),
     }
     for kind, mask in masks_of(photo).items():
         try:

@@ -45,15 +45,14 @@ def _has_splits(root: Path, paths: list[str]) -> bool:
     nested = _nested(paths)
     if splits == tops:
         return bool(nested)
+    others = some(sorted(tops - splits))
     if len(splits & nested) > 1:
         raise PipelineError(
             f"{root} holds the split folders {some(sorted(splits))}, but also "
-            f"{some(sorted(tops - splits))}. Move those into a split folder, or out of the way."
+            f"{others}. Move those into a split folder, or out of the way."
         )
     if unsure := sorted(splits & nested):
-        note(
-            f"Taking {unsure[0]} for a class, not a split, as it is beside {some(sorted(tops - splits))}."
-        )
+        note(f"Taking {unsure[0]} for a class, not a split, as it is beside {others}.")
     return False
 
 
