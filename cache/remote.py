@@ -1,0 +1,97 @@
+"""A cache in an object store, through Zarr's fsspec store."""
+
+import math
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from fsspec.asyn import get_loop, sync
+from zarr.abc.store import RangeByteRequest
+from zarr.buffer import default_buffer_prototype
+from zarr.storage import FsspecStore
+
+from cache.errors import PipelineError
+from cache.storage import LOCK, Bytes, Entry, busy
+
+LEASE_SECONDS = 60
+
+
+class Bucket:
+    def __init__(self, url: str) -> None:
+        self.location = url.rstrip("/")
+        options = {"use_listings_cache": False, "skip_instance_cache": True}
+        try:
+            self._store = FsspecStore.from_url(self.location, storage_options=options)
+        except (ImportError, ValueError) as error:
+            raise PipelineError(
+                f"Cannot open {url}: {error}. For s3://, install the s3 extra."
+            ) from error
+
+    def read(self, name: str, start: int = 0, n_bytes: int = -1) -> bytes:
+        span = None if n_bytes < 0 else RangeByteRequest(start, start + n_bytes)
+        found = self._call(self._store.get, name, default_buffer_prototype(), span)
+        if found is None:
+            raise FileNotFoundError(name)
+        return found.to_bytes()
+
+    def write(self, name: str, *pieces: Bytes) -> None:
+        data = b"".join(piece if isinstance(piece, bytes) else piece.data for piece in pieces)
+        self._call(self._store.set, name, default_buffer_prototype().buffer.from_bytes(data))
+
+    def entries(self) -> dict[str, Entry]:
+        found = self._call(self._store.fs._find, self._store.path, detail=True)
+        return {
+            path.removeprefix(f"{self._store.path}/"): Entry(
+                info["size"], f"{info['size']}:{info.get('ETag') or info.get('mtime')}"
+            )
+            for path, info in found.items()
+        }
+
+    def remove(self, names: Sequence[str]) -> None:
+        for name in names:
+            self._call(self._store.delete, name)
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Hold a lease, renewed in the background, which lapses if this process is killed."""
+        with suppress(FileNotFoundError):
+            if float(self.read(LOCK)) < time.time():
+                self.remove([LOCK])
+        try:
+            path = f"{self._store.path}/{LOCK}"
+            self._call(self._store.fs._pipe_file, path, _expiry(), mode="create")
+        except FileExistsError:
+            raise busy(self.location) from None
+        done = threading.Event()
+
+        def renew() -> None:
+            while not done.wait(LEASE_SECONDS / 4):
+                self.write(LOCK, _expiry())
+
+        renewer = threading.Thread(target=renew, daemon=True)
+        renewer.start()
+        try:
+            yield
+        finally:
+            done.set()
+            renewer.join()
+            self.remove([LOCK])
+
+    def free_bytes(self) -> float:
+        return math.inf
+
+    def _call(self, method: Callable[..., Awaitable[Any]], *args: Any, **kwargs: Any) -> Any:
+        try:
+            return sync(get_loop(), method, *args, **kwargs)
+        except FileExistsError:
+            raise
+        except Exception as error:  # Each store's client has exception types of its own.
+            raise PipelineError(
+                f"Cannot use {self.location}: {error}. Check the bucket, endpoint and credentials."
+            ) from error
+
+
+def _expiry() -> bytes:
+    return str(time.time() + LEASE_SECONDS).encode()

@@ -1,0 +1,121 @@
+"""Where a cache's files live: a local folder, or a URL that one of Zarr's stores opens."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from cache.errors import PipelineError
+
+LOCK = ".lock"
+PARTIAL = ".partial"
+
+Bytes = bytes | np.ndarray
+
+
+class Entry(NamedTuple):
+    n_bytes: int
+    stamp: str  # Changes whenever the file is written.
+
+
+class Storage(Protocol):
+    location: str
+
+    def read(self, name: str, start: int = 0, n_bytes: int = -1) -> bytes:
+        """Return fewer bytes at the file's end. Raise FileNotFoundError without the file."""
+
+    def write(self, name: str, *pieces: Bytes) -> None:
+        """Make the whole file appear at once."""
+
+    def entries(self) -> dict[str, Entry]: ...
+
+    def remove(self, names: Sequence[str]) -> None: ...
+
+    def lock(self) -> AbstractContextManager[None]:
+        """Keep other writers out, or raise at once if one is in."""
+
+    def free_bytes(self) -> float: ...
+
+
+def open_storage(location: str | Path) -> Storage:
+    if "://" not in str(location):
+        return Folder(Path(location))
+    from cache.remote import Bucket
+
+    return Bucket(str(location))
+
+
+def busy(location: str) -> PipelineError:
+    return PipelineError(f"Another command is writing to {location}. Wait for it to finish.")
+
+
+def write_atomically(path: Path, *pieces: Bytes) -> None:
+    """Replace a file so that a reader, or a crash, finds either the old one or the new one."""
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            for piece in pieces:
+                file.write(piece if isinstance(piece, bytes) else piece.data)
+        partial.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        raise PipelineError(
+            f"Cannot write {path}: {error.strerror}. Finished work is kept: put that right, then "
+            "run the same command again."
+        ) from error
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.location = str(path)
+        self._path = path.absolute()
+
+    def read(self, name: str, start: int = 0, n_bytes: int = -1) -> bytes:
+        try:
+            with (self._path / name).open("rb") as file:
+                file.seek(start)
+                return file.read(n_bytes)
+        except NotADirectoryError as error:
+            raise FileNotFoundError(name) from error
+
+    def write(self, name: str, *pieces: Bytes) -> None:
+        write_atomically(self._path / name, *pieces)
+
+    def entries(self) -> dict[str, Entry]:
+        found = {}
+        for parent, _, names in os.walk(self._path):
+            prefix = Path(parent).relative_to(self._path)
+            for name in names:
+                with suppress(FileNotFoundError):  # A writer has just renamed it.
+                    info = Path(parent, name).lstat()
+                    stamp = f"{info.st_size}:{info.st_mtime_ns}:{info.st_ctime_ns}"
+                    found[(prefix / name).as_posix()] = Entry(info.st_size, stamp)
+        return found
+
+    def remove(self, names: Sequence[str]) -> None:
+        for name in names:
+            (self._path / name).unlink(missing_ok=True)
+            with suppress(OSError):  # Not empty.
+                for parent in Path(name).parents:
+                    (self._path / parent).rmdir()
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        self._path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self._path / LOCK, timeout=0).acquire()
+        except Timeout:
+            raise busy(self.location) from None
+        with held:
+            yield
+
+    def free_bytes(self) -> float:
+        return shutil.disk_usage(self._path).free

@@ -1,0 +1,171 @@
+"""Turn one job's photos into its chunks. Local runs and dask workers both run this."""
+
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import xxhash
+from torch import Tensor
+
+from cache.chunks import write_chunk
+from cache.errors import PipelineError
+from cache.format import EXTRAS, Header
+from cache.plan import Job
+from cache.quantisers import QUANTISERS, Arrays
+from cache.storage import Storage, open_storage
+from stages.devices import can_compile, tensor_cores
+from stages.embed.backbone import Backbone
+from stages.embed.decode import Unreadable, is_plain_jpeg
+from stages.embed.pixels import PhotoBatch, Picture, working_side
+from stages.embed.probes import N_REGIONS, probe
+from stages.embed.views import EVAL, plan_view
+from stages.embed.weights import WEIGHTS_FILE, Encoding, load_weights
+
+PROBES, REGIONS = "probes", "regions"
+VIEWS_TO_REPAY_COMPILING = 1_000_000  # Of ViT-S at 224 px; it saves a fifth of their time.
+
+
+@dataclass(frozen=True)
+class Task:
+    job: Job
+    paths: list[Path]  # For the job's keys that are not empty.
+
+    @property
+    def n_views(self) -> int:
+        return len(self.paths) * sum(map(_passes, self.job.views))
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a process needs to build an `Embedder`."""
+
+    location: str
+    header: Header
+    n_views: int  # How many it can expect to embed.
+
+
+class Embedder:
+    """Several threads may call `run`: while one has the device, the others decode or write."""
+
+    def __init__(self, setup: Setup, device: torch.device) -> None:
+        self._storage, self._header = open_storage(setup.location), setup.header
+        self._encoding = Encoding(**setup.header.identity)
+        self._quantiser = QUANTISERS[setup.header.storage]
+        weights = load_weights(self._encoding, stored_weights(self._storage))
+        self._backbone = Backbone(self._encoding, weights, device)
+        cls, patches = self._backbone.blank_tokens()
+        self.view_bytes = cls.half().nbytes + sum(
+            array.nbytes for array in self._quantiser.encode(patches).values()
+        )
+        self.probe_bytes = N_REGIONS * cls.half().nbytes + patches.shape[1]
+        cost = patches.shape[1] * patches.shape[2] ** 2 / (256 * 384**2)
+        if can_compile(device) and setup.n_views * cost >= VIEWS_TO_REPAY_COMPILING:
+            self._backbone.compile(dynamic=False)
+        self._decoders = ThreadPoolExecutor(min(32, os.cpu_count() or 1))
+        self._device_thread = ThreadPoolExecutor(1)
+
+    def run(self, task: Task, advance: Callable[[int], object] = lambda n_views: None) -> None:
+        keys = [key for key in task.job.keys if key]
+        pictures = self._decode(task.paths, keys)
+        work = self._device_thread.submit(self._embed, task.job.views, keys, pictures, advance)
+        views, copied = work.result()
+        if copied:
+            copied.synchronize()
+        for chunk in task.job.chunks:
+            arrays = views[chunk.view]
+            if not all(a.isfinite().all() for a in arrays.values() if a.is_floating_point()):
+                raise PipelineError(
+                    f"{self._encoding.backbone} gave values that are not finite, or too large to "
+                    "store. Check --weights, or choose another --backbone."
+                )
+            stored = {name: array.numpy() for name, array in arrays.items()}
+            write_chunk(self._storage, self._header, chunk, task.job.keys, stored)
+
+    def _decode(self, paths: Sequence[Path], keys: Sequence[str]) -> list[Picture]:
+        device, size = self._backbone.device, self._encoding.size
+
+        def load(path: Path, key: str) -> Picture | Tensor:
+            data = _read_unchanged(path, key)
+            if device.type == "cuda" and is_plain_jpeg(data, working_side(size)):
+                return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+            try:
+                return Picture.load(data, size)
+            except Unreadable as error:
+                raise PipelineError(f"{path} cannot be read: {error}. Remove it.") from error
+
+        loaded = list(self._decoders.map(load, paths, keys))
+        jpegs = iter(decode_jpegs([item for item in loaded if isinstance(item, Tensor)], device))
+        return [next(jpegs) if isinstance(item, Tensor) else item for item in loaded]
+
+    def _embed(
+        self,
+        views: Sequence[str],
+        keys: Sequence[str],
+        pictures: Sequence[Picture],
+        advance: Callable[[int], object],
+    ) -> tuple[dict[str, Arrays], torch.Event | None]:
+        """Queue the device's work. On CUDA, the arrays are filled once the event has passed."""
+        device, step = self._backbone.device, self._backbone.batch_size
+        on_cuda = device.type == "cuda"
+        results: dict[str, Arrays] = defaultdict(dict)
+        with tensor_cores(), torch.cuda.device(device if on_cuda else -1):
+            for start in range(0, len(keys), step):
+                rows = slice(start, start + step)
+                photos = PhotoBatch(pictures[rows], device)
+                for view in views:
+                    for name, array in self._embed_view(view, keys[rows], photos).items():
+                        if start == 0:
+                            results[view][name] = torch.empty(
+                                len(keys), *array.shape[1:], dtype=array.dtype, pin_memory=on_cuda
+                            )
+                        results[view][name][rows].copy_(array, non_blocking=on_cuda)
+                    advance(len(keys[rows]) * _passes(view))
+            return results, torch.cuda.current_stream().record_event() if on_cuda else None
+
+    def _embed_view(self, view: str, keys: Sequence[str], photos: PhotoBatch) -> Arrays:
+        plan = plan_view(EVAL if view == REGIONS else view, keys, photos.sizes, self._encoding)
+        pixels = photos.render(plan, self._encoding.size, self._backbone.mean)
+        if view == REGIONS:
+            return probe(self._backbone, pixels)
+        cls, patches = self._backbone.embed(pixels)
+        affine = torch.from_numpy(plan.affine).float()
+        return {**self._quantiser.encode(patches), "cls": cls.half(), "affine": affine}
+
+
+def decode_jpegs(files: list[Tensor], device: torch.device) -> list[Picture]:
+    """Decode plain JPEGs as one batch: by nvJPEG on CUDA."""
+    if not files:
+        return []
+    from torchvision.io import ImageReadMode, decode_jpeg
+
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        decoded = decode_jpeg(files, ImageReadMode.RGB, device)
+    return [Picture(pixels, (pixels.shape[2], pixels.shape[1])) for pixels in decoded]
+
+
+def stored_weights(storage: Storage) -> bytes | None:
+    """The cache's copy of weights that came from a local file."""
+    with suppress(FileNotFoundError):
+        return storage.read(f"{EXTRAS}/{WEIGHTS_FILE}")
+    return None
+
+
+def _passes(view: str) -> int:
+    return 1 + N_REGIONS if view == REGIONS else 1
+
+
+def _read_unchanged(path: Path, key: str) -> bytes:
+    with suppress(OSError):
+        data = path.read_bytes()
+        if xxhash.xxh3_128_hexdigest(data) == key:
+            return data
+    raise PipelineError(
+        f"{path} changed or went missing during the run. Run the same command again; a cluster's "
+        "workers must see the photos at this path."
+    )
