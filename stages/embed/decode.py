@@ -1,6 +1,8 @@
 """Turn a photo file of any common format into an upright 8-bit RGB picture."""
 
 import io
+import math
+import struct
 import threading
 import warnings
 from collections.abc import Iterator
@@ -11,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile, get_sampling
 
 from cache.errors import PipelineError
 
@@ -77,7 +80,8 @@ def decode(source: bytes | Path | Image.Image, short_side: int | None = None) ->
             return _render(source, source.size, short_side)
         with _open(source) as image:
             size = image.size
-            image.draft(None, _reduced(size, short_side))
+            if isinstance(image, JpegImageFile):
+                image.draft(None, _reduced(size, short_side))
             return _render(image, size, short_side)
 
 
@@ -88,7 +92,8 @@ def is_plain_jpeg(data: bytes, short_side: int) -> bool:
     try:
         with _as_unreadable(), _open(data) as image:
             return (
-                image.format == "JPEG"
+                isinstance(image, JpegImageFile)
+                and _is_huffman_coded(image, data)
                 and (image.mode == "L" or (image.mode == "RGB" and _is_ycbcr(image)))
                 and _orientation(image) == 1
                 and _reduced(image.size, short_side) == image.size
@@ -135,7 +140,8 @@ def _open(source: bytes | Path) -> Iterator[Image.Image]:
 
 def _render(image: Image.Image, size: tuple[int, int], short_side: int | None) -> Decoded:
     """Finish an opened photo whose stored size, before any draft scaling, is `size`."""
-    with _budget.hold(image.width * image.height):
+    # A progressive JPEG is held at its full size whatever its draft scale.
+    with _budget.hold(math.prod(size if image.info.get("progressive") else image.size)):
         image.load()
         orientation = _orientation(image)
         picture = _to_rgb(image).resize(
@@ -164,9 +170,16 @@ def _orientation(image: Image.Image) -> int:
     return value if value in _UPRIGHT else 1
 
 
-def _is_ycbcr(jpeg: Image.Image) -> bool:
-    components = bytes(layer[0] for layer in getattr(jpeg, "layer", ()))
-    return jpeg.info.get("adobe_transform") != 0 and components != b"RGB"
+def _is_huffman_coded(jpeg: JpegImageFile, data: bytes) -> bool:
+    """Whether the frame is 8-bit baseline or progressive, which Pillow does not record."""
+    frame = struct.pack(">HBHH", 8 + 3 * jpeg.layers, 8, jpeg.height, jpeg.width)
+    return data[: max(data.find(frame), 0)].endswith((b"\xff\xc0", b"\xff\xc2"))
+
+
+def _is_ycbcr(jpeg: JpegImageFile) -> bool:
+    """Whether three channels are YCbCr, sampled 4:4:4, 4:2:2 or 4:2:0."""
+    names = bytes(layer[0] for layer in jpeg.layer)
+    return jpeg.info.get("adobe_transform") != 0 and names != b"RGB" and get_sampling(jpeg) != -1
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

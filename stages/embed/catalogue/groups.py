@@ -23,7 +23,7 @@ def merge_groups(
     names: dict[int, str] = {}
     for name in sorted(first_of):
         names.setdefault(merged[first_of[name]], name)
-    in_company = np.flatnonzero(np.bincount(merged)[merged] > 1)
+    in_company = np.flatnonzero(np.bincount(merged)[merged] > 1).tolist()
     for photo in sorted(in_company, key=hashes.__getitem__):
         names.setdefault(merged[photo], f"similar-{hashes[photo][:16]}")
     return [names.get(first) for first in merged.tolist()]

@@ -8,7 +8,7 @@ GREY_SIDE = 20
 COLOUR_SIDE = 4
 SIGNATURE_BYTES = GREY_SIDE**2 + 2 * COLOUR_SIDE**2
 N_FREQUENCIES = 8
-# Among 8,849 photos of birds, pets and food, repeated shots reach 0.10 and others start at 0.16.
+# A 3% shift scores about 0.06. Different shots among 8,489 real photos start at 0.16.
 MAX_MISMATCH = 0.11
 MAX_COLOUR_DIFFERENCE = 32
 EPSILON = 1e-3

@@ -91,7 +91,7 @@ def _with_clusters(table: pa.Table) -> pa.Table:
 
 
 def _stat(root: Path, photo: Photo) -> _File:
-    files = [f"{root}/{photo.path}", *(mask.file for mask in masks_of(photo).values())]
+    files = [f"{root}/{photo.path}", *(str(mask.file) for mask in masks_of(photo).values())]
     try:
         stats = list(map(os.stat, files))
     except (OSError, ValueError):  # Reading it will give the reason.

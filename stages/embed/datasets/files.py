@@ -14,9 +14,11 @@ PHOTO_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".webp"),
     *(".bmp", ".tif", ".tiff", ".heic", ".heif"),
 )
+# These would decode as TIFF, but only to the small preview inside them.
+RAW_SUFFIXES = (".arw", ".cr2", ".dng", ".nef", ".pef")
 
 
-def is_junk(name: str) -> bool:
+def _is_junk(name: str) -> bool:
     """Whether a file or folder is hidden, or is one that operating systems leave behind."""
     return name.startswith(".") or name.lower() in JUNK
 
@@ -28,7 +30,7 @@ def walk(folder: Path) -> list[str]:
         if (real := os.path.realpath(path)) in above:
             return
         with os.scandir(path) as scan:
-            entries = [entry for entry in scan if not is_junk(entry.name)]
+            entries = [entry for entry in scan if not _is_junk(entry.name)]
         for entry in entries:
             if entry.is_dir():
                 yield from visit(entry.path, f"{prefix}{entry.name}/", above | {real})
@@ -71,6 +73,8 @@ def find_photos(paths: Iterable[Path]) -> list[Path]:
 
 
 def _decodes(file: Path) -> bool:
+    if file.suffix.lower() in RAW_SUFFIXES:
+        return False
     try:
         return file.is_file() and bool(decode(file, short_side=1))
     except Unreadable:

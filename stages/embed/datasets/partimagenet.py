@@ -71,7 +71,7 @@ def read_seg(root: Path, scratch: Path) -> Dataset:
 def _read_coco(file: Path) -> Iterator[tuple[str, str, Annotations | None]]:
     """Each photo's file name, synset and masks. COCO's categories count from 0, and ours from 1."""
     coco = json.loads(file.read_bytes())
-    polygons = defaultdict(list)
+    polygons: defaultdict[int, list[tuple[int, list[float]]]] = defaultdict(list)
     for part in coco["annotations"]:
         if not part.get("iscrowd"):
             polygons[part["image_id"]] += [

@@ -29,10 +29,12 @@ def load_text_table(table: Path, root: Path) -> Dataset:
 
 
 def _rows(table: Path, lines: list[str]) -> Iterator[Row]:
-    line = 0
+    line = 1
     try:
         n_title_lines, separator = _find_header(table, lines)
-        reader = csv.reader(lines[n_title_lines:], delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(
+            lines[n_title_lines:], delimiter=separator, skipinitialspace=True, strict=True
+        )
         header = [cell.strip() for cell in next(reader)]
         columns = find_columns(header)
         check_header(table, header, columns)
@@ -43,14 +45,14 @@ def _rows(table: Path, lines: list[str]) -> Iterator[Row]:
             if any(cells[len(header) :]):
                 raise csv.Error(f"it has more cells than the header's {len(header)}")
             if any("\n" in value for value in values.values()):
-                raise csv.Error("a quotation mark is not closed")
+                raise csv.Error("a cell runs on into the next line")
             if any(cells) and cells != header:
                 yield Row(f"line {line}", **values)
             line = n_title_lines + reader.line_num + 1
     except csv.Error as error:
         raise PipelineError(
-            f"Cannot read line {line} of {table}: {error}. Put a pair of double quotes around "
-            "any cell that holds the separator."
+            f"Cannot read line {line} of {table}: {error}. Put double quotes around any cell "
+            "that holds the separator, and check that every quotation mark is closed."
         ) from error
 
 

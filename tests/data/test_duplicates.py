@@ -1,0 +1,61 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageEnhance
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from stages.embed.catalogue.components import components
+from stages.embed.catalogue.duplicates import clusters
+from stages.embed.catalogue.signature import DECODE_SIDE, signature
+from stages.embed.decode import decode
+from tests.data.photos import encoded, picture
+
+
+def clustered(sources):
+    rows = [signature(decode(source, DECODE_SIDE).image) for source in sources]
+    return clusters(np.array([list(row) for row in rows], np.uint8)).tolist()
+
+
+def burst(image):
+    """A shot, and the same with a shift, noise, more light, and smaller and more compressed."""
+    width, height = image.size
+    step = width // 50
+    shot = image.crop((0, 0, width - step, height - step))
+    noise = np.random.default_rng(0).normal(0, 8, (shot.height, shot.width, 1))
+    return [
+        shot,
+        image.crop((step, step // 2, width, height - step // 2)),
+        Image.fromarray((shot + noise).clip(0, 255).astype(np.uint8)),
+        ImageEnhance.Brightness(shot).enhance(1.15),
+        encoded(shot.reduce(2), quality=40),
+    ]
+
+
+def test_bursts_are_found_among_many_distinct_photos():
+    frames = [frame for seed in range(5) for frame in burst(picture(seed, (200, 150)))]
+    others = [picture(seed) for seed in range(5, 800)]
+    assert clustered(frames + others) == [n - n % 5 for n in range(25)] + list(range(25, 820))
+
+
+def test_real_bursts_are_found_and_real_photos_are_not_chained(real_photos):
+    dishes = sorted((real_photos / "full-size").rglob("*.jpg"))[:20]
+    frames = [frame for file in dishes for frame in burst(decode(file, 200).image)]
+    assert clustered(frames) == [n - n % 5 for n in range(100)]
+    birds = sorted(real_photos.glob("CUB_200_2011/images/04*/*.jpg"))
+    assert len(set(clustered(birds))) == len(birds) > 500
+
+
+def test_colour_and_flat_tones_tell_photos_apart():
+    shape = picture(0).convert("L")
+    black = Image.new("L", shape.size)
+    tinted = [Image.merge("RGB", (shape, black, black)), Image.merge("RGB", (black, shape, black))]
+    flat = [Image.new("L", (9, 9), tone) for tone in (0, 100, 200, 200)]
+    assert clustered(tinted + flat) == [0, 1, 2, 3, 4, 4]
+
+
+@given(st.lists(st.tuples(st.integers(0, 29), st.integers(0, 29)), max_size=40))
+def test_components_match_scipys(links):
+    left, right = np.array(links, int).reshape(-1, 2).T
+    _, labels = connected_components(coo_array((np.ones(len(links)), (left, right)), (30, 30)))
+    assert components(30, left, right).tolist() == [labels.tolist().index(x) for x in labels]

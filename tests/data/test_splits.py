@@ -1,0 +1,52 @@
+from collections import Counter
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stages.embed.catalogue.splits import make_splits
+
+photos = st.lists(
+    st.tuples(
+        st.sampled_from("abc"),
+        st.integers(0, 20).map(str),
+        st.sampled_from([None, None, "train", "test"]),
+    ),
+    min_size=1,
+    max_size=60,
+)
+
+
+def split_alone(labels):
+    return make_splits(labels, [str(n) for n in range(len(labels))], [None] * len(labels))
+
+
+@given(photos)
+def test_groups_stay_whole_and_every_class_trains(photos):
+    labels, keys, earlier = zip(*photos, strict=True)
+    splits = make_splits(labels, keys, earlier)
+    assert len(set(zip(keys, splits, strict=True))) == len(set(keys))
+    assert {(label, "train") for label in labels} <= set(zip(labels, splits, strict=True))
+
+
+@given(photos)
+def test_splits_ignore_order_and_settle_at_once(photos):
+    labels, keys, earlier = zip(*photos, strict=True)
+    splits = make_splits(labels, keys, earlier)
+    assert make_splits(labels[::-1], keys[::-1], earlier[::-1]) == splits[::-1]
+    assert make_splits(labels, keys, splits) == splits
+
+
+def test_a_fifth_of_each_class_is_tested_and_at_least_one_photo():
+    labels = [*"a" * 100, *"b" * 11, *"c" * 2, "d"]
+    splits = zip(labels, split_alone(labels), strict=True)
+    assert Counter(label for label, split in splits if split == "test") == {"a": 20, "b": 2, "c": 1}
+
+
+def test_two_large_groups_take_a_side_each():
+    splits = make_splits(["a"] * 11, [*"x" * 6, *"y" * 5], [None] * 11)
+    assert splits == ["train"] * 6 + ["test"] * 5
+
+
+def test_few_photos_move_when_a_set_grows_with_no_record_of_its_splits():
+    before, after = split_alone([*"ab" * 250]), split_alone([*"ab" * 300])
+    assert sum(old != new for old, new in zip(before, after, strict=False)) <= 10
