@@ -109,6 +109,8 @@ def _configure_pillow() -> None:
 
     pillow_heif.register_heif_opener()
     Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+    # glibc keeps freed blocks of up to 32 MiB for each thread, and gives larger ones back.
+    Image.core.set_block_size(64 << 20)
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
     warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
 

@@ -50,3 +50,13 @@ def test_two_large_groups_take_a_side_each():
 def test_few_photos_move_when_a_set_grows_with_no_record_of_its_splits():
     before, after = split_alone([*"ab" * 250]), split_alone([*"ab" * 300])
     assert sum(old != new for old, new in zip(before, after, strict=False)) <= 10
+
+
+def test_grouping_photos_that_were_split_singly_still_leaves_a_test_split():
+    labels = ["a"] * 200
+    splits = make_splits(labels, [str(n // 20) for n in range(200)], split_alone(labels))
+    assert splits.count("test") == 40
+
+
+def test_a_set_that_has_lost_its_test_photos_is_split_afresh():
+    assert make_splits("aaaaa", "01234", ["train"] * 5) == split_alone("aaaaa")

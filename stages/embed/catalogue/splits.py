@@ -25,7 +25,8 @@ def make_splits(
 
     New units are offered to the test split in the order of their keys' hashes, and are taken
     while that brings their classes nearer to the test share. So even with no earlier splits,
-    adding photos moves only the few units at the boundary.
+    adding photos moves only the few units at the boundary. Earlier splits that would leave
+    nothing to test on are given up.
     """
     by_key: defaultdict[str, _Unit] = defaultdict(_Unit)
     for label, key, split in zip(labels, keys, earlier, strict=True):
@@ -49,18 +50,21 @@ def make_splits(
             for label, n in unit.labels.items()
         )
 
-    # A unit that has joined both sides trains: a model may already have seen some of it.
     for unit in units:
         if unit.earlier == {"test"}:
             move_to_test(unit)
-    new = [unit for unit in units if not unit.earlier]
-    for unit in new:
+    # Units that have joined both sides come last, as a model may have seen some of them.
+    free = [unit for unit in units if not unit.earlier]
+    free += [unit for unit in units if len(unit.earlier) > 1]
+    for unit in free:
         if gain(unit) > 0:
             move_to_test(unit)
     # Small classes and large groups can leave a class untested. It gets the smallest unit.
-    for unit in sorted(new, key=lambda unit: unit.labels.total()):
+    for unit in sorted(free, key=lambda unit: unit.labels.total()):
         if not all(tested[label] for label in unit.labels):
             move_to_test(unit)
+    if not tested and any(earlier):
+        return make_splits(labels, keys, [None] * len(keys))
     return ["test" if by_key[key].in_test else "train" for key in keys]
 
 
