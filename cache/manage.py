@@ -34,7 +34,9 @@ def verify(location: str | Path) -> list[str]:
         inventory.remember(storage)
     if (manifest := Manifest.load(storage)) is None:
         return sorted([*findings, f"{MANIFEST} is missing or damaged"])
-    tables = {name: manifest.table(storage, name) for name in manifest.checksums.keys() - {"receipts"}}
+    tables = {
+        name: manifest.table(storage, name) for name in manifest.checksums.keys() - {"receipts"}
+    }
     findings += [
         f"{name}.parquet does not match the manifest" for name in tables if tables[name] is None
     ]

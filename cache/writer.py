@@ -99,7 +99,9 @@ def _matching_header(storage: Storage, wanted: Header) -> Header | None:
             )
         return None
     old, new = ({**header.identity, "storage": header.storage} for header in (found, wanted))
-    if changes := [f"{key} {old.get(key)}, not {new[key]}" for key in new if old.get(key) != new[key]]:
+    if changes := [
+        f"{key} {old.get(key)}, not {new[key]}" for key in new if old.get(key) != new[key]
+    ]:
         raise PipelineError(
             f"{storage.location} was made with {'; '.join(changes)}. Give --out another folder, "
             f"or delete it with `pipeline cache rm {storage.location}`."

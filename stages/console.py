@@ -18,7 +18,12 @@ def progress(title: str, total: int, unit: str) -> Iterator[Callable[[int], None
 
     interval = 0.2 if sys.stderr.isatty() else LOG_SECONDS
     with tqdm(
-        desc=title, total=total, unit=f" {unit}", mininterval=interval, maxinterval=interval * 2,
-        smoothing=0.05, disable=total == 0,
+        desc=title,
+        total=total,
+        unit=f" {unit}",
+        mininterval=interval,
+        maxinterval=interval * 2,
+        smoothing=0.05,
+        disable=total == 0,
     ) as bar:
         yield bar.update

@@ -7,6 +7,8 @@ from typing import Any, get_args, get_type_hints
 
 from cache.errors import PipelineError
 
+_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
 
 def setting(
     default: Any,
@@ -18,6 +20,20 @@ def setting(
 ) -> Any:
     rules = {"help": help, "least": least, "most": most, "choices": choices}
     return field(default=default, metadata=rules)
+
+
+def value_type(kind: type, name: str) -> type:
+    hint = get_type_hints(kind)[name]
+    return (get_args(hint) or (hint,))[0]
+
+
+def from_text(kind: type, name: str, text: str) -> Any:
+    """Read a setting's value as its type. Text that is not one is left for `check_settings`."""
+    wanted = value_type(kind, name)
+    try:
+        return _TRUTHS[text.lower()] if wanted is bool else wanted(text)
+    except (KeyError, ValueError):
+        return text
 
 
 def check_settings(settings: Any) -> None:

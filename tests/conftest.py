@@ -1,7 +1,12 @@
+from contextlib import chdir
+from functools import cache
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+import pipeline
+from tests import tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -14,3 +19,51 @@ def real_photos():
     if not folder.is_dir():
         pytest.skip("the real photos are not beside this checkout")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Commands write to features/ and runs/ in the current folder."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def tiny_settings(tmp_path_factory):
+    """Settings of `embed` for a small backbone with random weights."""
+    weights = tiny.save_weights(tmp_path_factory.mktemp("weights") / "tiny.safetensors")
+    return {
+        "backbone": tiny.BACKBONE,
+        "weights": str(weights),
+        "size": tiny.SIZE,
+        "probes": 12,
+        "images_per_chunk": 16,
+    }
+
+
+@pytest.fixture(scope="session")
+def tiny_photos(tmp_path_factory):
+    """Three classes, with 16 training and 6 test photos each. Tests must not change them."""
+    folder = tmp_path_factory.mktemp("data") / "discs"
+    tiny.save_photos(folder / "train", range(16))
+    tiny.save_photos(folder / "test", range(100, 106))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_cache(tmp_path_factory, tiny_photos, tiny_settings):
+    """Tests must not change it."""
+    with chdir(tmp_path_factory.mktemp("embed")):
+        return Path(pipeline.embed(tiny_photos, **tiny_settings)).absolute()
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory, tiny_cache):
+    """Return a function that gives a run with some settings, trained once. Copy it to change it."""
+
+    @cache
+    def trained(**settings):
+        with chdir(tmp_path_factory.mktemp("fit")):
+            settings = {"epochs": 20, "batch_size": 16, **settings}
+            return pipeline.fit_head(tiny_cache, **settings).absolute()
+
+    return trained

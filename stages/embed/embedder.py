@@ -25,7 +25,7 @@ from stages.embed.decode import Unreadable, is_plain_jpeg
 from stages.embed.pixels import PhotoBatch, Picture, working_side
 from stages.embed.probes import N_REGIONS, probe
 from stages.embed.views import EVAL, plan_view
-from stages.embed.weights import WEIGHTS_FILE, Encoding, load_weights
+from stages.embed.weights import Encoding, load_weights
 
 PROBES, REGIONS = "probes", "regions"
 VIEWS_TO_REPAY_COMPILING = 1_000_000  # Of ViT-S at 224 px; it saves a fifth of their time.
@@ -57,7 +57,7 @@ class Embedder:
         self._storage, self._header = open_storage(setup.location), setup.header
         self._encoding = Encoding(**setup.header.identity)
         self._quantiser = QUANTISERS[setup.header.storage]
-        weights = load_weights(self._encoding, stored_weights(self._storage))
+        weights = load_weights(self._encoding, stored_weights(self._storage, self._encoding))
         self._backbone = Backbone(self._encoding, weights, device)
         cls, patches = self._backbone.blank_tokens()
         self.view_bytes = cls.half().nbytes + sum(
@@ -149,10 +149,10 @@ def decode_jpegs(files: list[Tensor], device: torch.device) -> list[Picture]:
     return [Picture(pixels, (pixels.shape[2], pixels.shape[1])) for pixels in decoded]
 
 
-def stored_weights(storage: Storage) -> bytes | None:
+def stored_weights(storage: Storage, encoding: Encoding) -> bytes | None:
     """The cache's copy of weights that came from a local file."""
     with suppress(FileNotFoundError):
-        return storage.read(f"{EXTRAS}/{WEIGHTS_FILE}")
+        return storage.read(f"{EXTRAS}/{encoding.weights_file}")
     return None
 
 

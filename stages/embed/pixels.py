@@ -43,7 +43,9 @@ class PhotoBatch:
     def __init__(self, pictures: Sequence[Picture], device: torch.device) -> None:
         self.sizes = np.array([picture.size for picture in pictures])
         shapes = np.array([picture.pixels.shape[1:] for picture in pictures])
-        self._canvas = torch.zeros(len(pictures), 3, *shapes.max(0), dtype=torch.uint8, device=device)
+        self._canvas = torch.zeros(
+            len(pictures), 3, *shapes.max(0), dtype=torch.uint8, device=device
+        )
         for canvas, picture, (height, width) in zip(self._canvas, pictures, shapes, strict=True):
             canvas[:, :height, :width].copy_(picture.pixels, non_blocking=True)
         self._heights, self._widths = self._tensor(shapes).unbind(1)
@@ -60,20 +62,26 @@ class PhotoBatch:
             pixels = F.grid_sample(pixels - fill, points, align_corners=False) + fill
         return pixels
 
-    def _crop(self, crop: Float[Tensor, "batch 2 3"], size: int) -> Float[Tensor, "batch 3 size size"]:
+    def _crop(
+        self, crop: Float[Tensor, "batch 2 3"], size: int
+    ) -> Float[Tensor, "batch 3 size size"]:
         """Antialiased bicubic resampling, as one matrix product along each axis."""
         height, width = self._canvas.shape[2:]
         across = _bicubic(crop[:, 0, 0], crop[:, 0, 2], self._widths, width, size)
         down = _bicubic(crop[:, 1, 1], crop[:, 1, 2], self._heights, height, size) / 255
         n_photos = max(1, PIXELS_AT_ONCE // (height * width))
         pieces = []
-        for photos, x, y in zip(*(t.split(n_photos) for t in (self._canvas, across, down)), strict=True):
+        for photos, x, y in zip(
+            *(t.split(n_photos) for t in (self._canvas, across, down)), strict=True
+        ):
             narrow = photos.flatten(1, 2).float() @ x.mT
             pieces.append(y[:, None] @ narrow.unflatten(1, (3, height)))
         return torch.cat(pieces).clamp_(0, 1)
 
     def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values.astype(np.float32)).to(self._canvas.device, non_blocking=True)
+        return torch.from_numpy(values.astype(np.float32)).to(
+            self._canvas.device, non_blocking=True
+        )
 
 
 def _bicubic(

@@ -27,7 +27,7 @@ from stages.embed.datasets import Dataset, load_dataset
 from stages.embed.embedder import PROBES, REGIONS, Embedder, Setup, Task
 from stages.embed.probes import choose_probes
 from stages.embed.views import EVAL, view_names
-from stages.embed.weights import WEIGHTS_FILE, Encoding, fingerprint, full_name, hub_weights
+from stages.embed.weights import Encoding, fingerprint, full_name, hub_weights
 
 SPLITS = ("train", "val", "test")
 SURVEY = f"{EXTRAS}/survey.parquet"
@@ -59,7 +59,7 @@ def embed(
 
     with writing(storage, _header(config, encoding)) as writer:
         if config.weights:
-            writer.update(f"{EXTRAS}/{WEIGHTS_FILE}", weights)
+            writer.update(f"{EXTRAS}/{encoding.weights_file}", weights)
         last = Manifest.load(storage)
         previous = last and last.table(storage, "images")
         listed = _catalogue(storage, dataset, previous, config)
@@ -153,7 +153,11 @@ def _wants(
     return [
         Want("train", keys["train"], view_names(config.views, config.turned_views)),
         *(Want(split, keys[split], [EVAL], also_in=SPLITS) for split in SPLITS[1:]),
-        Want(PROBES, choose_probes(keys["train"], labels, config.probes, probed, passed_over), [REGIONS]),
+        Want(
+            PROBES,
+            choose_probes(keys["train"], labels, config.probes, probed, passed_over),
+            [REGIONS],
+        ),
     ]
 
 

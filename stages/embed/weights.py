@@ -7,7 +7,6 @@ import xxhash
 
 from cache.errors import PipelineError
 
-WEIGHTS_FILE = "backbone.safetensors"  # Local weights travel with a cache and its runs.
 PREPROCESSING_VERSION = 1  # Raise it with any change to the pixels of a view.
 
 
@@ -21,6 +20,11 @@ class Encoding:
     framing: str
     banner: int = 0  # Pixels to ignore at the bottom of every photo.
     preprocessing: int = PREPROCESSING_VERSION
+
+    @property
+    def weights_file(self) -> str:
+        """The name under which local weights travel with a cache and its runs."""
+        return f"backbone-{self.weights[:8]}.safetensors"
 
 
 def fingerprint(weights: bytes) -> str:
@@ -70,6 +74,6 @@ def load_weights(encoding: Encoding, local: bytes | None) -> bytes:
     if fingerprint(weights) != encoding.weights:
         raise PipelineError(
             f"These weights of {encoding.backbone} are not those that the features came from. "
-            f"Restore the original file as {WEIGHTS_FILE} in the run's folder."
+            f"Restore the original file as {encoding.weights_file} in the run's folder."
         )
     return weights

@@ -1,0 +1,48 @@
+# embed always runs, because only it can see a changed photo or a lost chunk. It rewrites
+# features/dvc.json, the cache's manifest, and the later stages rerun only if that has changed.
+# Outputs persist so that DVC does not delete what a stage would resume from.
+stages:
+  embed:
+    cmd: pipeline embed --pointer features/dvc.json
+    always_changed: true
+    params:
+      - embed
+    outs:
+      - features/dvc.json: {cache: false, persist: true}
+
+  fit-head:
+    cmd: pipeline fit-head --features features/dvc.json --out runs/dvc
+    deps:
+      - features/dvc.json
+      - stages/fit_head
+    params:
+      - fit_head
+    outs:
+      - runs/dvc/model.json: {persist: true}
+      - runs/dvc/model.safetensors: {persist: true}
+      - runs/dvc/curves.csv: {persist: true}
+
+  evaluate:
+    cmd: pipeline evaluate --run runs/dvc
+    deps:
+      - runs/dvc/model.json
+      - stages/evaluate
+    outs:
+      - runs/dvc/predictions.parquet: {persist: true}
+      - runs/dvc/classes.json: {persist: true}
+      - runs/dvc/plots: {persist: true}
+    metrics:
+      - runs/dvc/metrics.json: {persist: true}
+
+  explain:
+    cmd: pipeline explain --run runs/dvc
+    deps:
+      - runs/dvc/model.json
+      - stages/explain
+    outs:
+      - runs/dvc/report: {persist: true}
+
+plots:
+  - runs/dvc/curves.csv: {x: epoch, y: loss}
+  - runs/dvc/plots/confusion.png
+  - runs/dvc/plots/curves.png

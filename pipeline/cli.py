@@ -1,0 +1,37 @@
+"""The command line."""
+
+import os
+import sys
+
+from typer import Typer
+
+from cache.errors import PipelineError
+from pipeline import project
+from pipeline.commands import caches, training
+
+app = Typer(
+    help="From a folder of labelled photos to a classifier that shows what it looked at.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    training.embed,
+    training.fit_head,
+    training.evaluate,
+    training.sweep,
+    project.init,
+):
+    app.command()(command)
+app.add_typer(caches.app, name="cache")
+
+
+def main() -> None:
+    # Huge pages spare PyTorch a page fault for every 4 kB of each large tensor on Linux.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    try:
+        app(prog_name="pipeline")
+    except PipelineError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.filename or 'a file'} cannot be used: {error.strerror or error}.")

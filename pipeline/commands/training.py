@@ -1,0 +1,92 @@
+"""embed, fit-head, evaluate and sweep."""
+
+import json
+from typing import Annotated, Any
+
+from typer import Option
+
+from cache.errors import PipelineError
+from pipeline import api
+from pipeline.commands.options import Json, Run, with_settings
+from pipeline.commands.tables import print_table
+from stages.embed.config import EmbedConfig
+from stages.fit_head.config import FitConfig
+from stages.settings import from_text
+
+Out = Annotated[
+    str | None,
+    Option(metavar="DIR", help="Where to write.", show_default="named from the settings"),
+]
+Features = Annotated[str | None, Option(metavar="DIR", help="A cache.", show_default="the last")]
+
+
+@with_settings(EmbedConfig)
+def embed(
+    out: Out = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Embed on this dask cluster.")
+    ] = None,
+    pointer: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Also write the cache's place and manifest here, for DVC."),
+    ] = None,
+    **settings: Any,
+) -> None:
+    """Run a frozen backbone over a data set, into a feature cache. Run it again to resume."""
+    print(api.embed(out=out, scheduler=scheduler, pointer=pointer, **settings))
+
+
+@with_settings(FitConfig)
+def fit_head(features: Features = None, out: Out = None, **settings: Any) -> None:
+    """Train a head from a cache."""
+    print(api.fit_head(features, out=out, **settings))
+
+
+def evaluate(
+    run: Run = None,
+    features: Annotated[
+        str | None, Option(metavar="DIR", help="A cache.", show_default="the run's own")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure a run's accuracy, calibration and explanations, into RUN/metrics.json."""
+    metrics = api.evaluate(run, features)
+    if as_json:
+        print(json.dumps(metrics))
+    else:
+        print_table([(name, f"{value:6.2f}") for name, value in metrics.items()])
+
+
+@with_settings(FitConfig)
+def sweep(
+    features: Features = None,
+    seeds: Annotated[int, Option(help="Seeds for each combination.")] = api.SWEEP_SEEDS,
+    vary: Annotated[
+        list[str] | None,
+        Option(metavar="SETTING=A,B", help="Values to try, as in parts=4,8. May be repeated."),
+    ] = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Train several seeds or settings from one load of a cache, and tabulate their metrics."""
+    rows = api.sweep(features, seeds=seeds, vary=dict(map(_choices, vary or ())), **settings)
+    for row in rows:
+        if as_json:
+            print(json.dumps(row))
+            continue
+        title = " ".join(f"{name}={value}" for name, value in row["settings"].items())
+        lines = [
+            [n, *(f"{v:.2f}" for v in summary.values())] for n, summary in row["metrics"].items()
+        ]
+        print_table([[title, "mean", "deviation", "least", "most"], *lines])
+        print()
+
+
+def _choices(text: str) -> tuple[str, list[Any]]:
+    name, _, values = text.partition("=")
+    name = name.strip().replace("-", "_")
+    if not values or name not in FitConfig.__dataclass_fields__:
+        raise PipelineError(
+            f"--vary {text} should name a setting of fit-head and its values, as in parts=4,8."
+        )
+    return name, [from_text(FitConfig, name, value.strip()) for value in values.split(",")]

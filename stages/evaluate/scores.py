@@ -1,0 +1,43 @@
+"""Accuracy, calibration and novelty detection, from per-image results. All are percentages."""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+N_BINS = 15
+
+
+def per_class_accuracy(
+    labels: Int[np.ndarray, " image"], correct: Bool[np.ndarray, " image"]
+) -> dict[int, float]:
+    counts = np.bincount(labels)
+    hits = np.bincount(labels, correct)
+    return {int(label): float(100 * hits[label] / counts[label]) for label in counts.nonzero()[0]}
+
+
+def reliability(
+    confidence: Float[np.ndarray, " image"], correct: Bool[np.ndarray, " image"]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The count, mean confidence and accuracy of each equal-width bin that has images."""
+    bins = np.minimum(confidence * N_BINS, N_BINS - 1).astype(int)
+    counts, confidences, hits = (np.bincount(bins, w) for w in (None, confidence, correct))
+    used = counts > 0
+    return counts[used], 100 * confidences[used] / counts[used], 100 * hits[used] / counts[used]
+
+
+def calibration_error(
+    confidence: Float[np.ndarray, " image"], correct: Bool[np.ndarray, " image"]
+) -> float:
+    counts, confidences, accuracies = reliability(confidence, correct)
+    return float(np.average(np.abs(confidences - accuracies), weights=counts))
+
+
+def detection(
+    known: Float[np.ndarray, " image"], foreign: Float[np.ndarray, " other"]
+) -> dict[str, float]:
+    """How well novelty tells foreign images from known ones, which count as the positives."""
+    known = np.sort(known)
+    below = sum(np.searchsorted(known, foreign, side) for side in ("left", "right")) / 2  # type: ignore[call-overload]
+    return {
+        "novelty_auroc": float(100 * below.mean() / len(known)),
+        "novelty_fpr95": float(100 * (foreign <= np.quantile(known, 0.95)).mean()),
+    }

@@ -1,0 +1,136 @@
+"""Batches of quantised views, from the device's memory, from RAM, or streamed from storage."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+from cache.quantisers import Arrays
+from cache.reader import read_ahead
+from stages.console import note
+from stages.fit_head.corpus import Corpus
+from stages.fit_head.order import Window
+
+WINDOW_BYTES = 2**27
+LOAD_BYTES = 2**27
+WORKING_BYTES = 2**30  # Left for training itself; a GPU leaves several times this.
+CGROUPS = Path("/sys/fs/cgroup")
+
+
+class Feed:
+    """Holds `views` of the images `ids` in the fastest place that has room."""
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        ids: np.ndarray,
+        views: Sequence[str],
+        device: torch.device,
+        memory_gb: float | None = None,
+    ) -> None:
+        self.corpus, self.ids, self.views, self.device = corpus, ids, views, device
+        self._labels = torch.from_numpy(corpus.labels(corpus.classes))
+        self._shards = corpus.shards(views[0], ids[0])
+        self._view_bytes = sum(shard.row_bytes for shard in self._shards.values())
+        n_bytes = len(ids) * len(views) * self._view_bytes
+        self.home = _home(n_bytes, device, memory_gb)
+        place = "streaming them from storage" if self.home is None else f"held on {self.home}"
+        note(f"{len(ids):,} images in {len(views)} view(s) are {n_bytes / 1e9:.2f} GB, {place}.")
+        if self.home is not None:
+            self._places = np.zeros(len(corpus.images), int)
+            self._places[ids] = np.arange(len(ids))
+            self._held = self._load(self.home)
+
+    def images_per_window(self, batch_size: int) -> int:
+        return max(4, WINDOW_BYTES // (2 * self._view_bytes * batch_size)) * batch_size
+
+    def batches(self, windows: Iterable[Window], batch_size: int) -> Iterator[Arrays]:
+        """Each batch has `batch_size` first views, then their second views, and `labels`."""
+        resident = self.home == self.device
+        fetched = map(self._fetch, windows) if resident else read_ahead(self._fetch, windows)
+        for window, pool, rows in fetched:
+            pool = {name: self._to_device(array) for name, array in pool.items()}
+            order = _by_batch(torch.from_numpy(rows), batch_size)
+            labels = _by_batch(self._labels[window.ids, None].expand(-1, 2), batch_size)
+            for at, label in zip(self._to_device(order), self._to_device(labels), strict=True):
+                yield {name: a.index_select(0, at) for name, a in pool.items()} | {"labels": label}
+
+    def _fetch(self, window: Window) -> tuple[Window, Arrays, np.ndarray]:
+        """Return arrays that hold the window's views, and the row of each view in them."""
+        pinned = self.device.type == "cuda"
+        if self.home is None:
+            n_ids = len(self.corpus.images)
+            wanted, rows = np.unique(
+                window.views * n_ids + window.ids[:, None], return_inverse=True
+            )
+            pool, rows = self._empty(len(wanted), torch.device("cpu"), pinned), rows.reshape(-1, 2)
+            edges = np.searchsorted(wanted, n_ids * np.arange(len(self.views) + 1))
+            for view, start, stop in zip(self.views, edges, edges[1:], strict=False):
+                into = {name: array[start:stop] for name, array in pool.items()}
+                self.corpus.read(view, wanted[start:stop] % n_ids, into)
+            return window, pool, rows
+        rows = window.views * len(self.ids) + self._places[window.ids, None]
+        if self.home == self.device:
+            return window, self._held, rows
+        pool = self._empty(rows.size, self.home, pinned)
+        for name, array in self._held.items():
+            torch.index_select(array, 0, torch.from_numpy(rows).flatten(), out=pool[name])
+        return window, pool, np.arange(rows.size).reshape(rows.shape)
+
+    def _load(self, home: torch.device) -> Arrays:
+        held, start = self._empty(len(self.ids) * len(self.views), home), 0
+        for view in self.views:
+            for piece, arrays in self.corpus.scan(view, self.ids, LOAD_BYTES // self._view_bytes):
+                for name, array in arrays.items():
+                    held[name][start : start + len(piece)] = array
+                start += len(piece)
+        return held
+
+    def _empty(self, n_rows: int, device: torch.device, pinned: bool = False) -> Arrays:
+        return {
+            name: torch.empty(
+                (n_rows, *shard.shape),
+                dtype=getattr(torch, shard.dtype.name),
+                device=device,
+                pin_memory=pinned,
+            )
+            for name, shard in self._shards.items()
+        }
+
+    def _to_device(self, array: torch.Tensor) -> torch.Tensor:
+        return array.to(self.device, non_blocking=self.device.type == "cuda")
+
+
+def _by_batch(pairs: torch.Tensor, batch_size: int) -> torch.Tensor:
+    return pairs.unflatten(0, (-1, batch_size)).mT.flatten(1)
+
+
+def _home(n_bytes: int, device: torch.device, memory_gb: float | None) -> torch.device | None:
+    if memory_gb is not None and n_bytes > memory_gb * 1e9:
+        return None
+    if device.type == "cuda" and n_bytes + 6 * WORKING_BYTES < torch.cuda.mem_get_info(device)[0]:
+        return device
+    n_processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if n_bytes + WORKING_BYTES < 0.8 * free_memory() / n_processes:
+        return torch.device("cpu")
+    return None
+
+
+def free_memory() -> int:
+    """The RAM that this process can still take, within a container's or a cluster job's limit."""
+    limits = []
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controller, path = line.split(":", 2)
+            name = "memory.limit_in_bytes" if controller else "memory.max"
+            for group in (Path(path), *Path(path).parents):
+                with suppress(OSError, ValueError):  # Without a limit: no file, or "max".
+                    limits.append(
+                        int((CGROUPS / controller / group.relative_to("/") / name).read_text())
+                    )
+    used = psutil.Process().memory_info().rss
+    return min([psutil.virtual_memory().available, *(limit - used for limit in limits)])
