@@ -13,6 +13,8 @@ def peak_scores(
     maps: Float[Tensor, "batch patch part"], votes: Float[Tensor, "batch part class"]
 ) -> Float[Tensor, "batch class"]:
     """The winning patches are found without gradient, a few images at a time."""
+    if torch.compiler.is_exporting():  # An exported graph must serve any batch size.
+        return (maps @ votes).amax(1)
     with torch.no_grad():
         n_images = max(1, VALUES_AT_ONCE[maps.device.type] // (maps.shape[1] * votes.shape[2]))
         pieces = zip(maps.split(n_images), votes.split(n_images), strict=True)
