@@ -15,10 +15,10 @@ from torch import Tensor
 
 from cache.chunks import write_chunk
 from cache.errors import PipelineError
-from cache.format import EXTRAS, Header
+from cache.format import Header
 from cache.plan import Job
 from cache.quantisers import QUANTISERS, Arrays
-from cache.storage import Storage, open_storage
+from cache.storage import open_storage
 from stages.devices import can_compile, tensor_cores
 from stages.embed.backbone import Backbone
 from stages.embed.decode import Unreadable, is_plain_jpeg
@@ -147,13 +147,6 @@ def decode_jpegs(files: list[Tensor], device: torch.device) -> list[Picture]:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         decoded = decode_jpeg(files, ImageReadMode.RGB, device)
     return [Picture(pixels, (pixels.shape[2], pixels.shape[1])) for pixels in decoded]
-
-
-def stored_weights(storage: Storage, encoding: Encoding) -> bytes | None:
-    """The cache's copy of weights that came from a local file."""
-    with suppress(FileNotFoundError):
-        return storage.read(f"{EXTRAS}/{encoding.weights_file}")
-    return None
 
 
 def _passes(view: str) -> int:

@@ -1,5 +1,6 @@
 """Cut views from a batch of photos of any shapes, on the device."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,19 +43,20 @@ class PhotoBatch:
 
     def __init__(self, pictures: Sequence[Picture], device: torch.device) -> None:
         self.sizes = np.array([picture.size for picture in pictures])
-        shapes = np.array([picture.pixels.shape[1:] for picture in pictures])
-        self._canvas = torch.zeros(
-            len(pictures), 3, *shapes.max(0), dtype=torch.uint8, device=device
-        )
-        for canvas, picture, (height, width) in zip(self._canvas, pictures, shapes, strict=True):
-            canvas[:, :height, :width].copy_(picture.pixels, non_blocking=True)
-        self._heights, self._widths = self._tensor(shapes).unbind(1)
+        shapes = np.array([picture.pixels.shape[:0:-1] for picture in pictures])
+        self._canvas = torch.zeros(len(shapes), *shapes.max(0), 3, dtype=torch.uint8, device=device)
+        for canvas, picture, (width, height) in zip(self._canvas, pictures, shapes, strict=True):
+            canvas[:width, :height].copy_(picture.pixels.permute(2, 1, 0), non_blocking=True)
+        self._lengths = self._tensor(shapes)
 
     def render(
         self, plan: ViewPlan, size: int, fill: Float[Tensor, "3 1 1"]
     ) -> Float[Tensor, "batch 3 size size"]:
         """Make a view, in RGB from 0 to 1. Whatever lies outside the photo is `fill`."""
-        pixels = self._crop(self._tensor(plan.crop), size)
+        n_photos = max(1, PIXELS_AT_ONCE // self._canvas[0, ..., 0].numel())
+        columns = (self._canvas, self._tensor(plan.crop), self._lengths)
+        pieces = zip(*(column.split(n_photos) for column in columns), strict=True)
+        pixels = torch.cat([_crop(*piece, size) for piece in pieces]).div_(255)
         if plan.colour is not None:
             pixels = _recolour(pixels, self._tensor(plan.colour))
         if plan.turn is not None:
@@ -62,43 +64,50 @@ class PhotoBatch:
             pixels = F.grid_sample(pixels - fill, points, align_corners=False) + fill
         return pixels
 
-    def _crop(
-        self, crop: Float[Tensor, "batch 2 3"], size: int
-    ) -> Float[Tensor, "batch 3 size size"]:
-        """Antialiased bicubic resampling, as one matrix product along each axis."""
-        height, width = self._canvas.shape[2:]
-        across = _bicubic(crop[:, 0, 0], crop[:, 0, 2], self._widths, width, size)
-        down = _bicubic(crop[:, 1, 1], crop[:, 1, 2], self._heights, height, size) / 255
-        n_photos = max(1, PIXELS_AT_ONCE // (height * width))
-        pieces = []
-        for photos, x, y in zip(
-            *(t.split(n_photos) for t in (self._canvas, across, down)), strict=True
-        ):
-            narrow = photos.flatten(1, 2).float() @ x.mT
-            pieces.append(y[:, None] @ narrow.unflatten(1, (3, height)))
-        return torch.cat(pieces).clamp_(0, 1)
-
     def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values.astype(np.float32)).to(
-            self._canvas.device, non_blocking=True
-        )
+        on_host = torch.from_numpy(np.ascontiguousarray(values, np.float32))
+        return on_host.to(self._canvas.device, non_blocking=self._canvas.is_cuda)
 
 
-def _bicubic(
+def _crop(
+    photos: UInt8[Tensor, "batch width height 3"],
+    crop: Float[Tensor, "batch 2 3"],
+    lengths: Float[Tensor, "batch 2"],
+    size: int,
+) -> Float[Tensor, "batch 3 size size"]:
+    narrow = _resample(photos.float(), crop[:, 0, 0], crop[:, 0, 2], lengths[:, 0], size)
+    view = _resample(narrow.transpose(1, 2), crop[:, 1, 1], crop[:, 1, 2], lengths[:, 1], size)
+    return view.permute(0, 3, 1, 2).contiguous()
+
+
+def _resample(
+    lines: Float[Tensor, "batch line other 3"],
     scale: Float[Tensor, " batch"],
     shift: Float[Tensor, " batch"],
     length: Float[Tensor, " batch"],
-    padded: int,
     size: int,
-) -> Float[Tensor, "batch size padded"]:
-    """Each source pixel's weight in each of a view's pixels, along one axis, as in Pillow."""
+) -> Float[Tensor, "batch size other 3"]:
+    """Antialiased bicubic, as in Pillow. Each new line is a weighted bag of a few old ones.
+
+    Pillow also rounds after each axis, and in smooth regions a backbone notices that.
+    """
+    n_photos, n_lines = lines.shape[:2]
+    reach = math.ceil(2 * max(1, n_lines / size))
     scale, shift, length = (values[:, None, None] for values in (scale, shift, length))
-    targets = (centres(size, scale.device)[:, None] * scale + shift + 1) * length / 2
-    sources = torch.arange(padded, device=scale.device) + 0.5
-    x = (sources - targets).div_((scale.abs() * length / size).clamp_min(1)).abs_().clamp_(max=2)
-    near, far = (1 - x).clamp_(min=0), 2 - x
-    weights = far.square().mul_(1 - x).add_(near.square().mul_(4 * x - 2)).mul_(sources < length)
-    return weights.div_(weights.sum(-1, keepdim=True))
+    targets = (centres(size, lines.device)[:, None] * scale + shift + 1) * length / 2 - 0.5
+    sources = targets.floor() + torch.arange(1 - reach, 1 + reach, device=lines.device)
+    x = ((sources - targets) / (scale.abs() * length / size).clamp_min(1)).abs().clamp_max(2)
+    weights = torch.where(x < 1, (3 * x - 5) * x**2 + 2, (2 - x) ** 2 * (1 - x))
+    weights = weights * ((sources >= 0) & (sources < length))
+    weights = weights / weights.cumsum(-1)[..., -1:]  # Unlike a sum, unmoved by the batch's reach.
+    first = n_lines * torch.arange(n_photos, device=lines.device)[:, None, None]
+    mixed = F.embedding_bag(
+        (first + sources.clamp(0, n_lines - 1).long()).flatten(0, 1),
+        lines.reshape(n_photos * n_lines, -1),
+        per_sample_weights=weights.flatten(0, 1),
+        mode="sum",
+    )
+    return mixed.round_().clamp_(0, 255).view(n_photos, size, *lines.shape[2:])
 
 
 def _recolour(

@@ -13,7 +13,7 @@ import torch
 from tqdm import tqdm
 
 from cache.errors import PipelineError
-from cache.format import EXTRAS, Header, Manifest, from_parquet, to_json, to_parquet
+from cache.format import EXTRAS, Damaged, Header, Manifest, to_json, to_parquet
 from cache.plan import Plan, Want, make_plan
 from cache.quantisers import QUANTISERS
 from cache.storage import Storage, open_storage
@@ -21,7 +21,7 @@ from cache.writer import Writer, writing
 from stages.console import note, progress
 from stages.devices import best_device
 from stages.embed import schedulers
-from stages.embed.catalogue import Catalogue, catalogue
+from stages.embed.catalogue import catalogue
 from stages.embed.config import EmbedConfig
 from stages.embed.datasets import Dataset, load_dataset
 from stages.embed.embedder import PROBES, REGIONS, Embedder, Setup, Task
@@ -51,7 +51,7 @@ def embed(
         config.dataset, root, home / ".photos", group_by_folder=config.group_by_folder
     )
     backbone = full_name(config.backbone)
-    weights = Path(config.weights).read_bytes() if config.weights else hub_weights(backbone)
+    weights = _read_weights(config.weights) if config.weights else hub_weights(backbone)
     framing = config.framing or dataset.framing
     encoding = Encoding(backbone, fingerprint(weights), config.size, framing, dataset.banner)
     storage = open_storage(out or home / _name(config, dataset, encoding))
@@ -59,10 +59,17 @@ def embed(
 
     with writing(storage, _header(config, encoding)) as writer:
         if config.weights:
-            writer.update(f"{EXTRAS}/{encoding.weights_file}", weights)
-        last = Manifest.load(storage)
-        previous = last and last.table(storage, "images")
-        listed = _catalogue(storage, dataset, previous, config)
+            writer.attach(f"{EXTRAS}/{encoding.weights_file}", weights)
+        last, previous = Manifest.load(storage), writer.last_images()
+        listed = catalogue(
+            dataset,
+            survey=writer.recall(SURVEY),
+            previous=previous,
+            keep_survey=lambda table: storage.write(SURVEY, to_parquet(table)),
+            skip_unreadable=config.skip_unreadable,
+        )
+        if last and previous:
+            _check_same_photos(storage, dataset, last, listed.images, previous)
         settled = previous if last and last.about["probes"] == config.probes else None
         wants = _wants(config, listed.images, writer, settled)
         plan = make_plan(wants, writer.inventory, writer.header.rows_per_chunk)
@@ -84,7 +91,19 @@ def embed(
 
 def photos_folder(storage: Storage) -> Path:
     """Where the cache's photos were when it was last brought up to date."""
-    return Path(json.loads(storage.read(SOURCE))["photos"])
+    try:
+        return Path(json.loads(storage.read(SOURCE))["photos"])
+    except (FileNotFoundError, KeyError, ValueError):
+        raise Damaged(storage, SOURCE, "cannot be read") from None
+
+
+def _read_weights(file: str) -> bytes:
+    try:
+        return Path(file).expanduser().read_bytes()
+    except OSError as error:
+        raise PipelineError(
+            f"Cannot read --weights {file}: {error.strerror}. Name a .safetensors file."
+        ) from error
 
 
 def _name(config: EmbedConfig, dataset: Dataset, encoding: Encoding) -> str:
@@ -111,26 +130,18 @@ def _check_outside(storage: Storage, dataset: Dataset, config: EmbedConfig) -> N
         )
 
 
-def _catalogue(
-    storage: Storage, dataset: Dataset, previous: pa.Table | None, config: EmbedConfig
-) -> Catalogue:
-    survey = None
-    with suppress(FileNotFoundError, OSError, pa.ArrowException):  # It only saves time.
-        survey = from_parquet(storage.read(SURVEY))
-    listed = catalogue(
-        dataset,
-        survey=survey,
-        previous=previous,
-        keep_survey=lambda table: storage.write(SURVEY, to_parquet(table)),
-        skip_unreadable=config.skip_unreadable,
-    )
-    if previous is not None and photos_folder(storage) != dataset.root:
-        if not pc.any(pc.is_in(listed.images["hash"], previous["hash"])).as_py():
-            raise PipelineError(
-                f"{storage.location} holds other photos, from {photos_folder(storage)}. Give "
-                f"--out another folder, or delete it with `pipeline cache rm {storage.location}`."
-            )
-    return listed
+def _check_same_photos(
+    storage: Storage, dataset: Dataset, last: Manifest, images: pa.Table, previous: pa.Table
+) -> None:
+    """A data set with a new name or folder is the old one if it has most of the old photos."""
+    with suppress(Damaged):
+        if (last.about["dataset"], photos_folder(storage)) == (dataset.name, dataset.root):
+            return
+    if pc.mean(pc.is_in(previous["hash"], images["hash"])).as_py() <= 0.5:
+        raise PipelineError(
+            f"{storage.location} holds other photos, of a data set called {last.about['dataset']}. "
+            f"Give --out another folder, or delete it with `pipeline cache rm {storage.location}`."
+        )
 
 
 def _wants(

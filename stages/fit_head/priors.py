@@ -18,9 +18,10 @@ from stages.fit_head.regions import judge_regions
 from stages.kmeans import kmeans
 
 MOST_TOKENS = 80_000
-FIRST_PENALTY, LATER_PENALTY = 5e-3, 5e-4  # Times the tokens' total variance.
-N_REFITS = 3
-SHARPNESS = 2.0
+PENALTIES = (2e-3, 2e-4, 2e-4)  # Of successive fits, for tokens of unit total variance.
+THRESHOLD = 0.54  # On the way from the background's mean score to the evidence's...
+LEAN = 0.04  # ...and further for each unit of the background's log odds.
+LOGIT_GAP = 12.0  # Between those two means.
 CERTAIN = 10.0  # A logit.
 CENTRING = 0.85  # How much of an image's mean is taken off, so that parts are not species.
 PART_TEMPERATURE = 0.05
@@ -42,7 +43,7 @@ class Priors(nn.Module):
     def forward(self, tokens: Tokens) -> Float[Tensor, "batch patch part"]:
         """Each patch's share in each part. The shares add up to its evidence."""
         along = (self.directions.to(tokens.dtype) @ tokens.mT).float()
-        evidence = (SHARPNESS * (along[:, :1] + self.bias)).sigmoid()
+        evidence = (along[:, :1] + self.bias).sigmoid()
         nearness = along[:, 1:] / tokens.norm(dim=-1)[:, None].float().clamp_min(1e-12)
         parts = (_centred(nearness.mT, evidence[:, 0]).mT / PART_TEMPERATURE).softmax(1)
         return (parts * evidence).mT
@@ -69,7 +70,8 @@ class Priors(nn.Module):
         if verdict.absent is not None:
             self.absent[verdict.absent] = True
             note(
-                f"No region stands out in class {corpus.classes[verdict.absent]!r}: it is taken to mean that nothing is there."
+                f"No region stands out in class {corpus.classes[verdict.absent]!r}, so it is "
+                "taken to mean that nothing is there."
             )
         shown = torch.from_numpy(corpus.labels(corpus.classes)[ids])
         chosen = _spread(~self.absent.cpu()[shown], MOST_TOKENS // probes["regions"].shape[1])
@@ -100,15 +102,20 @@ def _fit_evidence(tokens: Tokens, targets: Bool[Tensor, "batch patch"]) -> tuple
     x = tokens.flatten(0, 1)
     mean, scale = x.mean(0), x.var(0).sum().sqrt().clamp_min(1e-6)
     x = F.pad((x - mean) / scale, (0, 1), value=0.1)
-    logits = x @ _logistic_regression(x, targets.flatten(), FIRST_PENALTY)
-    # A stiff model's threshold leans to the commoner side. Start from between the two sides.
-    upper = logits > logits.quantile(1 - targets.float().mean())
-    verdicts = logits > (logits[upper].mean() + logits[~upper].mean()) / 2
-    for _ in range(N_REFITS):
-        weights = _logistic_regression(x, verdicts, LATER_PENALTY)
-        verdicts = x @ weights > 0
-    direction = weights[:-1] / scale
-    return direction, 0.1 * weights[-1] - mean @ direction
+    verdicts = targets.flatten()
+    for penalty in PENALTIES:
+        weights = _logistic_regression(x, verdicts, penalty)
+        scores = x[:, :-1] @ weights[:-1]
+        # A stiff model's own threshold can leave a small object out altogether.
+        threshold = scores.quantile(1 - verdicts.float().mean())
+        for _ in range(10):
+            low, high = scores[scores <= threshold].mean(), scores[scores >= threshold].mean()
+            odds = (scores < threshold).float().mean().clamp(0.3, 0.95).logit()
+            threshold = low.lerp(high, THRESHOLD + LEAN * odds)
+        verdicts = scores > threshold
+    gain = LOGIT_GAP / (high - low).clamp_min(1e-6)
+    direction = gain * weights[:-1] / scale
+    return direction, -gain * threshold - mean @ direction
 
 
 def _logistic_regression(x: Tensor, y: Tensor, penalty: float) -> Tensor:

@@ -13,8 +13,8 @@ from stages.fit_head.corpus import Corpus
 
 IMAGES_PER_MEAN = 64
 ABSENT_BELOW = 0.35  # Of the other classes' margin.
-LEAST_GAP = 0.2  # In cosine, between an image's best region and its worst.
-WHOLE_ABOVE = 0.5  # The worst regions' skill at naming the class, as a share of the best ones'.
+WHOLE_ABOVE = 0.37  # The worst regions' skill at naming the class, as a share of the best ones'.
+LEAST_SKILL = 0.01  # Probes that cannot name the class say nothing of where it lies.
 
 
 @dataclass(frozen=True)
@@ -70,11 +70,9 @@ def _is_all_object(
     regions: Float[Tensor, "probe region width"],
     labels: Int[Tensor, " probe"],
 ) -> bool:
-    if (scores.amax(1) - scores.amin(1)).mean() < LEAST_GAP:
-        return True
     rows = torch.arange(len(labels))
     worst, best = (_skill(regions[rows, at], labels) for at in (scores.argmin(1), scores.argmax(1)))
-    return best > 0.2 and worst > WHOLE_ABOVE * best
+    return max(worst, LEAST_SKILL) > WHOLE_ABOVE * best
 
 
 def _skill(vectors: Float[Tensor, "probe width"], labels: Int[Tensor, " probe"]) -> float:

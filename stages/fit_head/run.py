@@ -89,8 +89,8 @@ def _fit(feed: Feed, recipe: Recipe, config: FitConfig, run: Path) -> None:
 def _save(model: Model, curves: list[dict[str, float]], backbone: bytes | None, run: Path) -> None:
     if backbone:
         write_atomically(run / model.card.encoding.weights_file, backbone)
+    folder.clear_derived(run)  # First, or a kill would leave old metrics beside a new model.
     model.save(run)
-    folder.clear_derived(run)
     text = io.StringIO()
     writer = csv.DictWriter(text, curves[0].keys(), lineterminator="\n")
     writer.writeheader()

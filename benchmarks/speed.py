@@ -1,0 +1,172 @@
+"""Time each stage beside the baseline, in one run.
+
+    python -m benchmarks.speed embed [--photos 404] [--backbone NAME] [--size 224]
+    python -m benchmarks.speed heads [--classes 101] [--batch-size 64]
+    python -m benchmarks.speed whole [--dataset NAME --root DIR | --photos 101000] [--epochs 50]
+
+Without a data set, the photos are generated: 512 px JPEGs in 101 classes, a quarter for testing.
+"""
+
+import argparse
+import itertools
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from benchmarks import baseline
+from cache.quantisers import QUANTISERS
+from stages.devices import best_device, tensor_cores
+from stages.embed.config import EmbedConfig
+from stages.embed.run import photos_folder
+from stages.fit_head.corpus import Corpus
+from stages.fit_head.heads import Shape, build_head
+from stages.fit_head.recipes import RECIPES
+from stages.fit_head.step import Step
+
+DEVICE, DEFAULTS = best_device(), EmbedConfig()
+SECONDS = 5
+
+
+def rate(steps: Iterator[object], n_each: int) -> float:
+    """Items a second over at least `SECONDS`, after warming up."""
+
+    def now() -> float:
+        if DEVICE.type != "cpu":
+            torch.accelerator.synchronize()
+        return time.perf_counter()
+
+    n_at_once = 20 if DEVICE.type == "cuda" else 1
+    list(itertools.islice(steps, n_at_once))
+    start, n_steps = now(), 0
+    while now() - start < SECONDS:
+        n_steps += sum(1 for _ in itertools.islice(steps, n_at_once))
+    return n_steps * n_each / (now() - start)
+
+
+def command(folder: Path, *words: object) -> tuple[float, str]:
+    """Run a whole command. Return its seconds, start-up included, and what it printed."""
+    start = time.perf_counter()
+    line = [sys.executable, "-m", "pipeline", *map(str, words)]
+    done = subprocess.run(line, cwd=folder, check=True, stdout=subprocess.PIPE, text=True)
+    return time.perf_counter() - start, done.stdout.strip()
+
+
+def generate(folder: Path, n_photos: int) -> Path:
+    def draw(number: int) -> None:
+        rng = np.random.default_rng(number)
+        size = [(512, 512), (512, 512), (512, 384), (384, 512)][number % 4]
+        coarse, fine = (
+            Image.fromarray(rng.integers(256, size=(n, n, 3), dtype=np.uint8)).resize(size, 3)
+            for n in (8, 128)
+        )
+        path = folder / ("test" if number // 101 % 4 == 3 else "train") / f"{number % 101}"
+        path.mkdir(parents=True, exist_ok=True)
+        Image.blend(coarse, fine, 0.3).save(path / f"{number}.jpg")
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(draw, range(n_photos)))
+    return folder
+
+
+def count_views(corpus: Corpus) -> int:
+    views, counts = corpus.manifest.views, corpus.manifest.counts
+    n_probed = len(corpus.images["probes_row"].drop_null())
+    return sum(len(views[split]) * n for split, n in counts.items()) + 5 * n_probed
+
+
+def embed(folder: Path, options: argparse.Namespace) -> None:
+    photos = generate(folder / "photos", options.photos)
+    flags = ["--backbone", options.backbone, "--size", options.size, *options.flags]
+    seconds, cache = command(folder, "embed", "--dataset", photos, "--probes", 0, *flags)
+    again, _ = command(folder, "embed", "--dataset", photos, "--probes", 0, *flags)
+    n_views, n_pairs = count_views(Corpus(folder / cache)), 64 if DEVICE.type == "cuda" else 4
+    batches = baseline.embedded(
+        sorted(photos.rglob("*.jpg")), options.backbone, options.size, n_pairs, DEVICE
+    )
+    stock = rate(batches, 2 * n_pairs)
+    print(
+        f"embed, whole command: {n_views} views in {seconds:.1f} s, {n_views / seconds:.1f} views/s"
+    )
+    print(f"embed again, with nothing to do: {again:.1f} s")
+    print(
+        f"stock timm and a PIL loader: {stock:.1f} views/s; ours is {n_views / seconds / stock:.2f}x"
+    )
+
+
+def heads(folder: Path, options: argparse.Namespace) -> None:
+    n_views, shape = 2 * options.batch_size, Shape(options.classes, 256, 384)
+    tokens, quantiser = torch.randn(n_views, 256, 384, device=DEVICE), QUANTISERS[DEFAULTS.storage]
+    stock = rate(baseline.trained(itertools.repeat(tokens), options.classes), options.batch_size)
+    print(f"stock head: {stock:.0f} images/s")
+    pool = quantiser.encode(tokens) | {
+        "cls": tokens[:, 0].half(),
+        "affine": torch.eye(2, 3, device=DEVICE).repeat(n_views, 1, 1),
+        "labels": torch.arange(n_views, device=DEVICE) % options.classes,
+    }
+    order = torch.randperm(n_views, device=DEVICE)
+    del tokens
+    for key, recipe in RECIPES.items():
+        if DEVICE.type == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+        head = build_head(replace(recipe, batch_size=options.batch_size), shape).to(DEVICE)
+        step = Step(head, quantiser, DEVICE, n_images=10**9)
+        batches = ({name: array[order] for name, array in pool.items()} for _ in itertools.count())
+        ours = rate(map(step, batches, itertools.repeat(1e-5)), options.batch_size)
+        memory = f", {torch.cuda.max_memory_allocated() / 1e9:.1f} GB" * (DEVICE.type == "cuda")
+        print(f"{' '.join(key)}: {ours:.0f} images/s, {ours / stock:.1f}x{memory}")
+
+
+def whole(folder: Path, options: argparse.Namespace) -> None:
+    dataset = options.dataset or generate(folder / "photos", options.photos)
+    root = ["--root", options.root.resolve()] if options.root else []
+    embedding, cache = command(folder, "embed", "--dataset", dataset, *root, *options.flags)
+    fitting, run = command(folder, "fit-head")
+    scoring, _ = command(folder, "evaluate")
+    top1 = json.loads((folder / run / "metrics.json").read_text())["top1"]
+    print(
+        f"defaults: embed {embedding:.1f} s, fit-head {fitting:.1f} s, evaluate {scoring:.1f} s, top-1 {top1}"
+    )
+
+    corpus = Corpus(folder / cache)
+    names = corpus.images["path"].take(corpus.ids("train")).to_pylist()
+    paths = [photos_folder(corpus.storage) / name for name in names]
+    batches = baseline.embedded(paths, DEFAULTS.backbone, DEFAULTS.size, 64, DEVICE)
+    stock = options.epochs * len(paths) / rate(baseline.trained(batches, len(corpus.classes)), 64)
+    batches.close()
+    print(f"{options.epochs} epochs the paper's way, projected: {stock:.0f} s")
+    for recipe in ("grounded", "paper"):
+        fitting, _ = command(folder, "fit-head", "--recipe", recipe, "--epochs", options.epochs)
+        total = embedding + fitting
+        print(f"embed and {options.epochs} epochs, {recipe}: {total:.0f} s, {stock / total:.1f}x")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("stage", choices=["embed", "heads", "whole"])
+    parser.add_argument("--photos", type=int, default=404)
+    parser.add_argument("--dataset")
+    parser.add_argument("--root", type=Path)
+    parser.add_argument("--backbone", default=DEFAULTS.backbone)
+    parser.add_argument("--size", type=int, default=DEFAULTS.size)
+    parser.add_argument("--classes", type=int, default=101)
+    parser.add_argument("--batch-size", type=int, default=64)
+    parser.add_argument("--epochs", type=int, default=50)
+    parser.add_argument("--keep", type=Path, help="Work in this folder, and leave it there.")
+    options, flags = parser.parse_known_args()  # Other flags go to `pipeline embed`.
+    options.flags = flags
+    with tempfile.TemporaryDirectory() as scratch, tensor_cores():
+        folder = (options.keep or Path(scratch)).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        {"embed": embed, "heads": heads, "whole": whole}[options.stage](folder, options)

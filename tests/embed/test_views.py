@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from torch.nn import functional as F
+from torchvision import transforms
+
+from stages.embed.geometry import grid, inside, invert, sample, transform, warp
+from stages.embed.pixels import PhotoBatch, Picture
+from stages.embed.views import ViewPlan, plan_view
+from stages.embed.weights import Encoding
+from tests import tiny
+
+CPU, GREY, SIZE = torch.device("cpu"), torch.full((3, 1, 1), 0.5), 64
+
+sizes = st.tuples(st.integers(40, 400), st.integers(40, 400))
+keys = st.text("0123456789abcdef", min_size=4, max_size=4)
+views = st.sampled_from(["eval", "seed0", "seed1", "turned0"])
+framings = st.sampled_from(["centre", "whole"])
+
+
+def plan(view, key, size, framing="whole", banner=0):
+    return plan_view(view, [key], np.array([size]), Encoding("", "", SIZE, framing, banner))
+
+
+def render(photos, view_plan):
+    return PhotoBatch([Picture.load(photo, SIZE) for photo in photos], CPU).render(
+        view_plan, SIZE, GREY
+    )
+
+
+def coordinates_seen(view, key, size, framing):
+    """Render a photo whose red is x and whose green is y. Return what each pixel shows, and the map."""
+    x, y = np.meshgrid(*((np.arange(side) + 0.5) / side * 255 for side in size))
+    photo = Image.fromarray(np.stack([x, y, x], -1).round().astype(np.uint8))
+    made = plan(view, key, size, framing)
+    pixels = render([photo], ViewPlan(made.crop, made.turn))
+    return pixels[:, :2].flatten(2).mT * 2 - 1, torch.from_numpy(made.affine).float()
+
+
+@given(views, keys, sizes, framings)
+def test_the_affine_map_says_which_pixels_a_view_shows(view, key, size, framing):
+    seen, affine = coordinates_seen(view, key, size, framing)
+    expected = transform(affine, grid(SIZE, CPU)[None])
+    assert (seen - expected)[inside(expected / 0.93)].abs().max() < 0.02
+
+
+@given(views, views, keys, sizes, framings)
+def test_warping_between_views_lands_on_the_same_pixels(first, second, key, size, framing):
+    (target, to_target), (source, to_source) = (
+        coordinates_seen(view, key, size, framing) for view in (first, second)
+    )
+    warped, shared = warp(source, to_source, to_target)
+    off_the_edges = inside(transform(to_target, grid(SIZE, CPU)[None]) / 0.88)
+    errors = (warped - target)[shared & off_the_edges].abs()
+    assert errors.numel() == 0 or errors.max() < 0.04
+    assert shared.any() or framing == "centre"
+
+
+@given(st.sampled_from(["eval", "seed0", "seed7"]), keys, sizes, framings, st.sampled_from([0, 20]))
+def test_crops_stay_in_the_photo_and_off_its_banner(view, key, size, framing, banner):
+    affine = torch.from_numpy(plan(view, key, size, framing, banner).affine)
+    corners = transform(affine, torch.tensor([[[-1.0, -1], [1, 1]]]).double())
+    assert corners.abs().max() <= 1 + 1e-9
+    assert corners[..., 1].max() <= 1 - 2 * banner / size[1] + 1e-9
+    assert torch.allclose(invert(invert(affine)), affine)
+
+
+def test_sampling_equals_grid_sample():
+    maps, points = torch.rand(2, 25, 3), torch.rand(2, 40, 2) * 2.4 - 1.2
+    square = maps.mT.unflatten(2, (5, 5))
+    expected = F.grid_sample(square, points[:, None], padding_mode="border", align_corners=False)
+    assert torch.allclose(sample(maps, points), expected[:, :, 0].mT, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_centre_view_is_the_papers(seed):
+    photo = tiny.draw_photo("red", seed)
+    resize = transforms.Resize(SIZE * 256 // 224, transforms.InterpolationMode.BICUBIC)
+    expected = transforms.Compose([resize, transforms.CenterCrop(SIZE), transforms.ToTensor()])(
+        photo
+    )
+    assert (
+        render([photo], plan("eval", "a", photo.size, "centre"))[0] - expected
+    ).abs().max() < 0.02
+
+
+@pytest.mark.parametrize("view", ["eval", "seed0", "turned0"])
+def test_a_view_does_not_depend_on_its_batch(view):
+    photo, wide = tiny.draw_photo("red", 0), tiny.draw_photo("blue", 1).resize((500, 140))
+    both = plan_view(view, "ba", np.array([wide.size, photo.size]), Encoding("", "", SIZE, "whole"))
+    alone = render([photo], plan(view, "a", photo.size))
+    assert torch.allclose(render([wide, photo], both)[1], alone[0], atol=1e-6)
+
+
+def test_augmentation_follows_the_recipe():
+    made = plan_view(
+        "seed0",
+        list(map(str, range(4000))),
+        np.full((4000, 2), 300),
+        Encoding("", "", 224, "centre"),
+    )
+    areas = np.abs(made.crop[:, 0, 0] * made.crop[:, 1, 1])
+    assert 0.5 <= areas.min() < 0.51 and 0.97 < areas.max() <= 1
+    assert (made.crop[:, 0, 0] < 0).mean() == pytest.approx(0.5, abs=0.03)
+    grey = np.isclose(made.colour[:, 0], made.colour[:, 1]).all(1)
+    untouched = np.isclose(made.colour, np.eye(3, 4)).all((1, 2))
+    assert grey.mean() == pytest.approx(0.2, abs=0.03)
+    assert untouched.mean() == pytest.approx(0.2 * 0.8, abs=0.03)
