@@ -8,20 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from cache.errors import PipelineError
-from cache.format import Chunk, Header, checksum
+from cache.format import Chunk, Damaged, Header, checksum
 from cache.storage import Storage
 
 _ABSENT = 2**64 - 1  # How a shard's index marks a block that is not stored.
-
-
-class Damaged(PipelineError):
-    def __init__(self, storage: Storage, name: str, fault: str) -> None:
-        self.finding = f"{name} {fault}"
-        super().__init__(
-            f"{storage.location}/{self.finding}. Run `pipeline cache verify {storage.location}`, "
-            "then the `pipeline embed` command that made the cache, to repair it."
-        )
 
 
 @dataclass(frozen=True)
@@ -80,7 +70,7 @@ class Receipt:
             seal = record.pop("seal")
         except FileNotFoundError:
             raise Damaged(storage, chunk.receipt, "is missing") from None
-        except (KeyError, ValueError):
+        except (AttributeError, KeyError, TypeError, ValueError):
             raise Damaged(storage, chunk.receipt, "cannot be read") from None
         if seal != _seal(record):
             raise Damaged(storage, chunk.receipt, "fails its checksum")

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from cache.errors import PipelineError
-from cache.storage import LOCK, PARTIAL, Bytes, Storage
+from cache.storage import LOCK, Bytes, Storage, is_partial
 
 FORMAT_VERSION = 1
 
@@ -31,11 +31,7 @@ def checksum(data: Bytes | memoryview) -> str:
 
 
 def is_ours(name: str) -> bool:
-    return bool(_OURS.fullmatch(name)) or is_scratch(name)
-
-
-def is_scratch(name: str) -> bool:
-    return name == LOCK or name.endswith(PARTIAL)
+    return bool(_OURS.fullmatch(name)) or name == LOCK or is_partial(name)
 
 
 def to_json(record: Any) -> bytes:
@@ -44,12 +40,21 @@ def to_json(record: Any) -> bytes:
 
 def to_parquet(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
-    pq.write_table(table.combine_chunks(), sink, compression="zstd")
+    pq.write_table(table.combine_chunks(), sink, compression="zstd", write_page_checksum=True)
     return sink.getvalue().to_pybytes()
 
 
 def from_parquet(data: bytes) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(data)).read()
+    return pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read()
+
+
+class Damaged(PipelineError):
+    def __init__(self, storage: Storage, name: str, fault: str) -> None:
+        self.finding = f"{name} {fault}"
+        super().__init__(
+            f"{storage.location}/{self.finding}. Run `pipeline cache verify {storage.location}`, "
+            "then the `pipeline embed` command that made the cache, to repair it."
+        )
 
 
 class Chunk(NamedTuple):
@@ -79,23 +84,26 @@ class Header:
     rows_per_block: int  # A block is the least that is read, and has a checksum of its own.
     format_version: int = FORMAT_VERSION
 
-    def save(self, storage: Storage) -> None:
+    def to_bytes(self) -> bytes:
         group = {"zarr_format": 3, "node_type": "group", "attributes": {"pipeline": asdict(self)}}
-        storage.write(HEADER, to_json(group))
+        return to_json(group)
 
     @classmethod
     def load(cls, storage: Storage) -> Self | None:
+        """Prefer the manifest's copy, which has a checksum."""
         try:
-            fields = json.loads(storage.read(HEADER))["attributes"]["pipeline"]
-            version = fields["format_version"]
+            if manifest := Manifest.load(storage):
+                fields = manifest.header
+            else:
+                fields = json.loads(storage.read(HEADER))["attributes"]["pipeline"]
+            if (version := fields["format_version"]) != FORMAT_VERSION:
+                raise PipelineError(
+                    f"{storage.location} is a cache of format version {version}, and this release "
+                    f"reads version {FORMAT_VERSION}. Upgrade pipeline."
+                )
+            return cls(**fields)
         except (FileNotFoundError, KeyError, TypeError, ValueError):
             return None
-        if version != FORMAT_VERSION:
-            raise PipelineError(
-                f"{storage.location} is a cache of format version {version}, and this release "
-                f"reads version {FORMAT_VERSION}. Upgrade pipeline."
-            )
-        return cls(**fields)
 
     @classmethod
     def require(cls, storage: Storage) -> Self:
@@ -115,23 +123,33 @@ class Manifest:
     views: dict[str, list[str]]  # For each split.
     counts: dict[str, int]
     about: dict[str, Any]  # The writer's own facts about the rows.
-    checksums: dict[str, str]  # Of each table, and of all the receipts.
+    checksums: dict[str, str]  # Of each table and attachment, and of all the receipts.
 
     @property
     def digest(self) -> str:
         return checksum(to_json(asdict(self)))
 
+    def to_bytes(self) -> bytes:
+        return to_json({**asdict(self), "seal": self.digest})
+
     @classmethod
     def load(cls, storage: Storage) -> Self | None:
+        """Return nothing for a manifest that is missing or damaged."""
         try:
-            return cls(**json.loads(storage.read(MANIFEST)))
-        except (FileNotFoundError, TypeError, ValueError):
+            record = json.loads(storage.read(MANIFEST))
+            seal = record.pop("seal", None)
+            manifest = cls(**record)
+        except (AttributeError, FileNotFoundError, TypeError, ValueError):
             return None
+        return manifest if seal in (None, manifest.digest) else None
 
-    def table(self, storage: Storage, name: str) -> pa.Table | None:
-        """Return the table, or nothing if it is not the one that this manifest was written for."""
+    def read(self, storage: Storage, name: str) -> bytes:
+        """Return a table or an attachment, if it is the one that this manifest was written for."""
+        file = name if name.startswith(f"{EXTRAS}/") else f"{name}.parquet"
         try:
-            data = storage.read(f"{name}.parquet")
+            data = storage.read(file)
         except FileNotFoundError:
-            return None
-        return from_parquet(data) if checksum(data) == self.checksums.get(name) else None
+            raise Damaged(storage, file, "is missing") from None
+        if checksum(data) != self.checksums[name]:
+            raise Damaged(storage, file, "does not match the manifest")
+        return data

@@ -4,8 +4,8 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from cache.chunks import Damaged, Receipt
-from cache.format import CHECKED, Chunk, Header, checksum, to_json
+from cache.chunks import Receipt
+from cache.format import CHECKED, Chunk, Damaged, Header, checksum, to_json
 from cache.storage import Entry, Storage
 
 READERS = 16

@@ -1,11 +1,16 @@
 """List, verify and delete caches."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from cache.format import HEADER, MANIFEST, Chunk, Header, Manifest, is_ours
-from cache.inventory import take_inventory
-from cache.storage import LOCK, open_storage
+import pyarrow as pa
+
+from cache.errors import PipelineError
+from cache.format import HEADER, MANIFEST, Chunk, Damaged, Header, Manifest, from_parquet, is_ours
+from cache.hierarchy import zarr_metadata
+from cache.inventory import Inventory, take_inventory
+from cache.storage import LOCK, Storage, open_storage
 
 
 @dataclass(frozen=True)
@@ -31,28 +36,21 @@ def verify(location: str | Path) -> list[str]:
     inventory = take_inventory(storage, header, thorough=True)
     findings = [finding for found in inventory.damaged.values() for finding in found]
     if findings:
-        inventory.remember(storage)
+        with suppress(PipelineError):  # The cache may be read-only.
+            inventory.remember(storage)
     if (manifest := Manifest.load(storage)) is None:
         return sorted([*findings, f"{MANIFEST} is missing or damaged"])
-    tables = {
-        name: manifest.table(storage, name) for name in manifest.checksums.keys() - {"receipts"}
-    }
-    findings += [
-        f"{name}.parquet does not match the manifest" for name in tables if tables[name] is None
-    ]
-    if (images := tables["images"]) is not None:
-        needed = set()
-        columns = [images[name].to_pylist() for name in ("split", "section", "row")]
-        for split, section, row in zip(*columns, strict=True):
-            number = row // header.rows_per_chunk
-            needed.update(Chunk(section, view, number) for view in manifest.views[split])
-        for section in manifest.views.keys() - manifest.counts.keys():
-            for row in images[f"{section}_row"].drop_null().to_pylist():
-                number = row // header.rows_per_chunk
-                needed.update(Chunk(section, view, number) for view in manifest.views[section])
-        lost = needed - inventory.receipts.keys() - inventory.damaged.keys()
-        findings += [f"{chunk.receipt} is missing" for chunk in lost]
-    return sorted(findings)
+    for name in manifest.checksums.keys() - {"receipts"}:
+        try:
+            data = manifest.read(storage, name)
+        except Damaged as damage:
+            findings.append(damage.finding)
+            continue
+        if name == "images":
+            needed = _needed(from_parquet(data), manifest, header.rows_per_chunk)
+            lost = needed - inventory.receipts.keys() - inventory.damaged.keys()
+            findings += [f"{chunk.receipt} is missing" for chunk in lost]
+    return sorted(findings or _wrong_metadata(storage, header, inventory))
 
 
 def remove(location: str | Path) -> list[str]:
@@ -65,3 +63,28 @@ def remove(location: str | Path) -> list[str]:
         storage.remove([MANIFEST, *ours, HEADER])  # If this is cut short, it can be run again.
     storage.remove([LOCK])
     return sorted(name for name in names if not is_ours(name))
+
+
+def _needed(images: pa.Table, manifest: Manifest, rows_per_chunk: int) -> set[Chunk]:
+    """The chunks that the table's rows lie in."""
+    columns = [images[name].to_pylist() for name in ("split", "section", "row")]
+    places = list(zip(*columns, strict=True))
+    for side in manifest.views.keys() - manifest.counts.keys():
+        places += [(side, side, row) for row in images[f"{side}_row"].drop_null().to_pylist()]
+    runs = {(split, section, row // rows_per_chunk) for split, section, row in places}
+    return {
+        Chunk(section, view, number)
+        for split, section, number in runs
+        for view in manifest.views[split]
+    }
+
+
+def _wrong_metadata(storage: Storage, header: Header, inventory: Inventory) -> list[str]:
+    """It is derived from the receipts, so it can be judged only when they are whole."""
+    findings = []
+    for name, expected in zarr_metadata(header, inventory.receipts).items():
+        with suppress(FileNotFoundError):
+            if storage.read(name) == expected:
+                continue
+        findings.append(f"{name} does not describe the chunks")
+    return findings

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from cache.chunks import Damaged, Receipt, Shard
+from cache.chunks import Receipt, Shard
 from cache.errors import PipelineError
-from cache.format import MANIFEST, Chunk, Header, Manifest
+from cache.format import MANIFEST, Chunk, Damaged, Header, Manifest, from_parquet
 from cache.inventory import READERS
 from cache.quantisers import QUANTISERS, Arrays
 from cache.storage import open_storage
@@ -33,8 +33,8 @@ class Cache:
         manifest = Manifest.load(self.storage)
         if manifest is None:
             raise PipelineError(
-                f"{location} is unfinished: it has no whole {MANIFEST}. Run the same "
-                "`pipeline embed` command again, which resumes."
+                f"{location} is unfinished or damaged: it has no whole {MANIFEST}. Run the same "
+                "`pipeline embed` command again, which resumes and repairs."
             )
         self.manifest = manifest
         self.images = self._table("images")
@@ -136,10 +136,7 @@ class Cache:
         return self._receipts[chunk]
 
     def _table(self, name: str) -> pa.Table:
-        table = self.manifest.table(self.storage, name)
-        if table is None:
-            raise Damaged(self.storage, f"{name}.parquet", "does not match the manifest")
-        return table
+        return from_parquet(self.manifest.read(self.storage, name))
 
 
 def read_ahead(load: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -47,7 +47,11 @@ class Bucket:
                 info["size"], f"{info['size']}:{info.get('ETag') or info.get('mtime')}"
             )
             for path, info in found.items()
+            if not path.endswith("/")  # A console's "create folder" makes such an object.
         }
+
+    def is_vacant(self) -> bool:
+        return self.entries().keys() <= {LOCK}
 
     def remove(self, names: Sequence[str]) -> None:
         for name in names:
@@ -63,12 +67,14 @@ class Bucket:
             path = f"{self._store.path}/{LOCK}"
             self._call(self._store.fs._pipe_file, path, _expiry(), mode="create")
         except FileExistsError:
-            raise busy(self.location) from None
+            cure = f"Wait for it to finish or, if it was killed, for {LEASE_SECONDS} seconds."
+            raise busy(self.location, cure) from None
         done = threading.Event()
 
         def renew() -> None:
             while not done.wait(LEASE_SECONDS / 4):
-                self.write(LOCK, _expiry())
+                with suppress(PipelineError):  # The lease outlasts a few failures.
+                    self.write(LOCK, _expiry())
 
         renewer = threading.Thread(target=renew, daemon=True)
         renewer.start()

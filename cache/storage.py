@@ -1,6 +1,7 @@
 """Where a cache's files live: a local folder, or a URL that one of Zarr's stores opens."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,7 @@ from filelock import FileLock, Timeout
 from cache.errors import PipelineError
 
 LOCK = ".lock"
-PARTIAL = ".partial"
+_PARTIAL = re.compile(r"(.*/)?\.[0-9a-f]{32}\.partial")
 
 Bytes = bytes | np.ndarray
 
@@ -35,6 +36,9 @@ class Storage(Protocol):
 
     def entries(self) -> dict[str, Entry]: ...
 
+    def is_vacant(self) -> bool:
+        """Whether the place is new, or holds only what a killed writer can leave."""
+
     def remove(self, names: Sequence[str]) -> None: ...
 
     def lock(self) -> AbstractContextManager[None]:
@@ -51,18 +55,26 @@ def open_storage(location: str | Path) -> Storage:
     return Bucket(str(location))
 
 
-def busy(location: str) -> PipelineError:
-    return PipelineError(f"Another command is writing to {location}. Wait for it to finish.")
+def busy(location: str, cure: str = "Wait for it to finish.") -> PipelineError:
+    return PipelineError(f"Another command is writing to {location}. {cure}")
+
+
+def is_partial(name: str) -> bool:
+    """Whether this is a file that `write_atomically` has yet to rename."""
+    return bool(_PARTIAL.fullmatch(name))
 
 
 def write_atomically(path: Path, *pieces: Bytes) -> None:
     """Replace a file so that a reader, or a crash, finds either the old one or the new one."""
-    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
             for piece in pieces:
                 file.write(piece if isinstance(piece, bytes) else piece.data)
+            if path.exists():  # Else a power cut could take both versions.
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
         with suppress(OSError):
@@ -83,7 +95,7 @@ class Folder:
             with (self._path / name).open("rb") as file:
                 file.seek(start)
                 return file.read(n_bytes)
-        except NotADirectoryError as error:
+        except (NotADirectoryError, IsADirectoryError) as error:
             raise FileNotFoundError(name) from error
 
     def write(self, name: str, *pieces: Bytes) -> None:
@@ -100,6 +112,12 @@ class Folder:
                     found[(prefix / name).as_posix()] = Entry(info.st_size, stamp)
         return found
 
+    def is_vacant(self) -> bool:
+        if not self._path.is_dir():
+            return not os.path.lexists(self._path)
+        names = (path.name for path in self._path.iterdir())
+        return all(name in (LOCK, "lost+found") or is_partial(name) for name in names)
+
     def remove(self, names: Sequence[str]) -> None:
         for name in names:
             (self._path / name).unlink(missing_ok=True)
@@ -109,11 +127,16 @@ class Folder:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        self._path.mkdir(parents=True, exist_ok=True)
         try:
+            self._path.mkdir(parents=True, exist_ok=True)
             held = FileLock(self._path / LOCK, timeout=0).acquire()
         except Timeout:
             raise busy(self.location) from None
+        except OSError as error:
+            raise PipelineError(
+                f"Cannot write to {self.location}: {error.strerror}. Put that right, or give --out "
+                "another folder."
+            ) from error
         with held:
             yield
 

@@ -12,19 +12,23 @@ import pyarrow as pa
 from cache.chunks import Receipt
 from cache.errors import PipelineError
 from cache.format import (
+    EXTRAS,
     HEADER,
     MANIFEST,
     Chunk,
     Header,
     Manifest,
     checksum,
-    is_scratch,
+    from_parquet,
     to_json,
     to_parquet,
 )
+from cache.hierarchy import zarr_metadata
 from cache.inventory import READERS, take_inventory
 from cache.plan import Plan
-from cache.storage import PARTIAL, Storage
+from cache.storage import Storage, is_partial
+
+SPARE_IMAGES = f"{EXTRAS}/images.parquet"
 
 
 @contextmanager
@@ -34,8 +38,8 @@ def writing(storage: Storage, header: Header) -> Iterator["Writer"]:
     with storage.lock():
         found = _matching_header(storage, header)
         if found is None:
-            header.save(storage)
-        storage.remove([name for name in storage.entries() if name.endswith(PARTIAL)])
+            storage.write(HEADER, header.to_bytes())
+        storage.remove(list(filter(is_partial, storage.entries())))
         yield Writer(storage, found or header)
 
 
@@ -44,6 +48,23 @@ class Writer:
         self.storage = storage
         self.header = header
         self.inventory = take_inventory(storage, header)
+        self._attached: dict[str, str] = {}
+
+    def recall(self, name: str) -> pa.Table | None:
+        """Return a table that an earlier run left, unless it is missing or damaged."""
+        with suppress(OSError, ValueError, pa.ArrowException):
+            return from_parquet(self.storage.read(name))
+        return None
+
+    def last_images(self) -> pa.Table | None:
+        """The newest table of images. It alone records past choices, so it is kept twice."""
+        spare = self.recall(SPARE_IMAGES)
+        return self.recall("images.parquet") if spare is None else spare
+
+    def attach(self, name: str, data: bytes) -> None:
+        """Store a file under `EXTRAS` that the manifest will vouch for."""
+        self.update(name, data)
+        self._attached[name] = checksum(data)
 
     def update(self, name: str, data: bytes) -> None:
         """Write a small file, unless it already holds `data`."""
@@ -70,15 +91,16 @@ class Writer:
         self.inventory.remember(self.storage)
 
         files = {name: to_parquet(table) for name, table in tables.items()}
-        checksums = {name: checksum(data) for name, data in files.items()}
+        checksums = {name: checksum(data) for name, data in files.items()} | self._attached
         checksums["receipts"] = checksum(to_json([receipts[c].seal for c in sorted(plan.chunks)]))
         counts = dict(Counter(tables["images"]["split"].to_pylist()))
         manifest = Manifest(asdict(self.header), views, counts, about, checksums)
-        for name, data in _zarr_metadata(self.header, receipts).items():
+        for name, data in zarr_metadata(self.header, receipts).items():
             self.update(name, data)
+        self.update(SPARE_IMAGES, files["images"])
         for name, data in files.items():
             self.update(f"{name}.parquet", data)
-        self.update(MANIFEST, to_json(asdict(manifest)))
+        self.update(MANIFEST, manifest.to_bytes())
         return manifest
 
     def _discard(self, chunks: set[Chunk]) -> None:
@@ -90,49 +112,23 @@ class Writer:
 
 
 def _matching_header(storage: Storage, wanted: Header) -> Header | None:
+    """Return nothing where `wanted` may go: a vacant place, or a cache with no work in it."""
     found = Header.load(storage)
     if found is None:
-        if not all(map(is_scratch, storage.entries())):
+        if not storage.is_vacant():
             raise PipelineError(
-                f"{storage.location} holds other files and is not a feature cache, so it is left "
-                "alone. Give --out a new or empty folder."
+                f"{storage.location} is neither empty nor a feature cache, so it is left alone. "
+                "Give --out a new or empty folder."
             )
         return None
     old, new = ({**header.identity, "storage": header.storage} for header in (found, wanted))
     if changes := [
         f"{key} {old.get(key)}, not {new[key]}" for key in new if old.get(key) != new[key]
     ]:
+        if not any(name == MANIFEST or Chunk.of_receipt(name) for name in storage.entries()):
+            return None
         raise PipelineError(
             f"{storage.location} was made with {'; '.join(changes)}. Give --out another folder, "
             f"or delete it with `pipeline cache rm {storage.location}`."
         )
     return found
-
-
-def _zarr_metadata(header: Header, receipts: Mapping[Chunk, Receipt]) -> dict[str, bytes]:
-    """Have Zarr describe the arrays in memory: on a real store, it would clear their chunks."""
-    import zarr
-    from zarr.codecs import BytesCodec, ShardingCodec
-
-    files: dict[str, Any] = {}
-    store = zarr.storage.MemoryStore(files)
-    last = {(chunk.section, chunk.view): chunk for chunk in sorted(receipts)}
-    for (section, view), chunk in last.items():
-        n_rows = chunk.number * header.rows_per_chunk + len(receipts[chunk].keys)
-        for array, shard in receipts[chunk].shards.items():
-            zarr.create_array(
-                store,
-                name=f"{section}/{view}/{array}",
-                shape=(n_rows, *shard.shape),
-                dtype=shard.dtype,
-                chunks=(header.rows_per_chunk, *shard.shape),
-                serializer=ShardingCodec(
-                    chunk_shape=(header.rows_per_block, *shard.shape),
-                    codecs=[BytesCodec()],
-                    index_codecs=[BytesCodec()],
-                    index_location="start",
-                ),
-                compressors=None,
-                chunk_key_encoding={"name": "default", "separator": "."},
-            )
-    return {name: data.to_bytes() for name, data in files.items() if name != HEADER}

@@ -94,13 +94,17 @@ def sweep(
 
 
 def _fit(features: Place, configs: Sequence[FitConfig], out: Place = None) -> list[Path]:
+    if "://" in str(out):
+        raise PipelineError(f"A run is kept in a local folder, not at {out}. Change --out.")
     location = workspace.find_cache(features)
     from stages.fit_head.corpus import Corpus
+    from stages.fit_head.processes import rank
     from stages.fit_head.run import fit_heads
 
     runs = [Path(out or workspace.run_folder(location, config)) for config in configs]
     for run in fit_heads(Corpus(location), list(zip(configs, runs, strict=True))):
-        workspace.point(workspace.LAST_RUN, run)
+        if rank() == 0:
+            workspace.point(workspace.LAST_RUN, run)
     return runs
 
 

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import fields
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,17 +51,33 @@ def _section(name: str) -> dict[str, str]:
     if not PARAMS.exists():
         return {}
     try:
-        everything = yaml.load(PARAMS.read_bytes(), yaml.BaseLoader) or {}
-        sections = {key.lower().replace("-", "_"): value for key, value in everything.items()}
-        section = {} if sections.get(name, "") in UNSET else sections[name]
-        return {
-            key.lower().replace("-", "_"): text
-            for key, text in section.items()
-            if text.lower() not in UNSET
-        }
+        sections = _entries(yaml.compose(PARAMS.read_bytes(), yaml.BaseLoader), "sections")
     except yaml.YAMLError as error:
         raise PipelineError(f"{PARAMS} is not valid YAML: {error}") from error
-    except AttributeError as error:
-        raise PipelineError(
-            f"{PARAMS} should have a section `{name}:` of lines like `setting: value`."
-        ) from error
+    if name not in sections and (typos := get_close_matches(name, sections, cutoff=0.85)):
+        raise PipelineError(f"{PARAMS} has a section `{typos[0]}:`. Spell it `{name}:`.")
+    texts = {}
+    for key, node in _entries(sections.get(name), f"settings under `{name}:`").items():
+        if not isinstance(node, yaml.ScalarNode):
+            raise PipelineError(f"{key} in {PARAMS} should be one value, as in `{key}: value`.")
+        if not _is_unset(node):
+            texts[key] = node.value
+    return texts
+
+
+def _entries(node: yaml.Node | None, what: str) -> dict[str, yaml.Node]:
+    """A mapping's entries, under their names as we spell them. YAML would drop a repeated one."""
+    if node is None or _is_unset(node):
+        return {}
+    if not isinstance(node, yaml.MappingNode):
+        raise PipelineError(f"{PARAMS} should have {what}, in lines like `name: value`.")
+    entries = {}
+    for key, value in node.value:
+        if (name := str(key.value).lower().replace("-", "_")) in entries:
+            raise PipelineError(f"{PARAMS} gives {name} twice. Keep one.")
+        entries[name] = value
+    return entries
+
+
+def _is_unset(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode) and node.value.lower() in UNSET

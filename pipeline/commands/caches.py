@@ -22,7 +22,11 @@ def ls(locations: Annotated[list[str] | None, Argument(metavar="[DIR]...")] = No
     from cache.manage import summarise
 
     rows = []
-    for summary in filter(None, map(summarise, locations or sorted(workspace.FEATURES.glob("*")))):
+    for location in locations or map(str, sorted(workspace.FEATURES.glob("*"))):
+        if (summary := summarise(location)) is None:
+            if locations:
+                raise PipelineError(f"{location} is not a feature cache. Name a cache's folder.")
+            continue
         identity, manifest = summary.header.identity, summary.manifest
         counts = (
             ", ".join(f"{n:,} {split}" for split, n in manifest.counts.items()) if manifest else ""

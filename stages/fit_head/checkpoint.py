@@ -1,4 +1,4 @@
-"""Training's state between epochs, in one safetensors file."""
+"""Training's state between epochs, in one file: a line of checksum, then safetensors."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from cache.format import checksum
 from cache.storage import write_atomically
 from stages.console import note
 
@@ -30,25 +31,32 @@ class Checkpoint:
         tensors = {f"head/{name}": value for name, value in head.state_dict().items()}
         for index, state in optimiser.state_dict()["state"].items():
             tensors |= {f"{index}/{name}": value for name, value in state.items()}
-        metadata = {"key": self.key, "record": json.dumps(asdict(record))}
-        write_atomically(self.path, safetensors.torch.save(tensors, metadata))
+        text = bytearray(json.dumps(asdict(record)).encode())
+        tensors["record"] = torch.frombuffer(text, dtype=torch.uint8)
+        tensors = {name: value.contiguous() for name, value in tensors.items()}
+        body = safetensors.torch.save(tensors)
+        write_atomically(self.path, self._seal(head, body), b"\n", body)
 
     def restore(self, head: nn.Module, optimiser: torch.optim.Optimizer) -> Record:
-        """Load this run's last state, if there is one."""
-        states: dict[str, dict[str, torch.Tensor]] = {}
-        try:
-            with safetensors.safe_open(self.path, "pt") as file:
-                metadata = file.metadata()
-                if metadata["key"] != self.key:
-                    return Record()
-                for key in file.keys():  # noqa: SIM118 (it is not a dict)
-                    owner, name = key.split("/")
-                    states.setdefault(owner, {})[name] = file.get_tensor(key).clone()
-        except (FileNotFoundError, safetensors.SafetensorError):
+        """Load this run's last state, if there is one and it is whole."""
+        if not self.path.exists():
             return Record()
+        seal, _, body = self.path.read_bytes().partition(b"\n")
+        if seal != self._seal(head, body):
+            note(f"{self.path} is damaged or from other settings, so training starts afresh.")
+            return Record()
+        tensors = safetensors.torch.load(body)
+        record = Record(**json.loads(tensors.pop("record").numpy().tobytes()))
+        states: dict[str, dict[str, torch.Tensor]] = {}
+        for key, value in tensors.items():
+            owner, name = key.split("/")
+            states.setdefault(owner, {})[name] = value.clone()
         head.load_state_dict(states.pop("head"))
         state = {int(index): values for index, values in states.items()}
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-        record = Record(**json.loads(metadata["record"]))
         note(f"Resuming after epoch {len(record.curves)}.")
         return record
+
+    def _seal(self, head: nn.Module, body: bytes) -> bytes:
+        shapes = {name: value.shape for name, value in head.state_dict().items()}
+        return checksum(repr((self.key, shapes, checksum(body))).encode()).encode()
