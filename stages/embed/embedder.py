@@ -24,10 +24,9 @@ from stages.embed.backbone import Backbone
 from stages.embed.decode import Unreadable, is_plain_jpeg
 from stages.embed.pixels import PhotoBatch, Picture, working_side
 from stages.embed.probes import N_REGIONS, probe
-from stages.embed.views import EVAL, plan_view
-from stages.embed.weights import Encoding, load_weights
+from stages.embed.views import EVAL, REGIONS, plan_view
+from stages.embed.weights import Encoding, load_weights, stored_weights
 
-PROBES, REGIONS = "probes", "regions"
 VIEWS_TO_REPAY_COMPILING = 1_000_000  # Of ViT-S at 224 px; it saves a fifth of their time.
 
 

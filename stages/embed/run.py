@@ -24,9 +24,9 @@ from stages.embed import schedulers
 from stages.embed.catalogue import catalogue
 from stages.embed.config import EmbedConfig
 from stages.embed.datasets import Dataset, load_dataset
-from stages.embed.embedder import PROBES, REGIONS, Embedder, Setup, Task
+from stages.embed.embedder import Embedder, Setup, Task
 from stages.embed.probes import choose_probes
-from stages.embed.views import EVAL, view_names
+from stages.embed.views import EVAL, PROBES, REGIONS, view_names
 from stages.embed.weights import Encoding, fingerprint, full_name, hub_weights
 
 SPLITS = ("train", "val", "test")

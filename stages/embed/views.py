@@ -15,6 +15,7 @@ from jaxtyping import Float
 from stages.embed.weights import Encoding
 
 EVAL = "eval"
+PROBES, REGIONS = "probes", "regions"  # The region probes' section of the cache, and its one view.
 CENTRE_CROP = 224 / 256
 LEAST_AREA, WIDEST_ASPECT = 0.5, 4 / 3
 JITTER_CHANCE, JITTER, HUE_JITTER, GREY_CHANCE = 0.8, 0.4, 0.1, 0.2

@@ -6,6 +6,8 @@ from pathlib import Path
 import xxhash
 
 from cache.errors import PipelineError
+from cache.format import EXTRAS, Damaged
+from cache.storage import Storage
 
 PREPROCESSING_VERSION = 1  # Raise it with any change to the pixels of a view.
 
@@ -66,6 +68,18 @@ def hub_weights(backbone: str) -> bytes:
                 f"({type(error).__name__}). Check the connection, or pass a file as --weights."
             ) from error
     return Path(path).read_bytes()
+
+
+def stored_weights(storage: Storage, encoding: Encoding) -> bytes | None:
+    """The cache's copy of weights that came from a local file."""
+    name = f"{EXTRAS}/{encoding.weights_file}"
+    try:
+        weights = storage.read(name)
+    except FileNotFoundError:
+        return None
+    if fingerprint(weights) != encoding.weights:
+        raise Damaged(storage, name, "fails its checksum")
+    return weights
 
 
 def load_weights(encoding: Encoding, local: bytes | None) -> bytes:

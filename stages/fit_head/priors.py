@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from cache.errors import PipelineError
 from stages.console import note
-from stages.embed.embedder import PROBES, REGIONS
+from stages.embed.views import PROBES, REGIONS
 from stages.fit_head import losses
 from stages.fit_head.corpus import Corpus
 from stages.fit_head.regions import judge_regions

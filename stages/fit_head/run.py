@@ -14,7 +14,7 @@ from cache.errors import PipelineError
 from cache.format import checksum
 from cache.storage import write_atomically
 from stages.console import note
-from stages.embed.embedder import stored_weights
+from stages.embed.weights import stored_weights
 from stages.fit_head import folder
 from stages.fit_head.checkpoint import Checkpoint
 from stages.fit_head.config import FitConfig
