@@ -6,7 +6,7 @@ from pathlib import Path
 import xxhash
 
 from cache.errors import PipelineError
-from cache.format import EXTRAS, Damaged
+from cache.format import EXTRAS, Damaged, Manifest
 from cache.storage import Storage
 
 PREPROCESSING_VERSION = 1  # Raise it with any change to the pixels of a view.
@@ -76,6 +76,8 @@ def stored_weights(storage: Storage, encoding: Encoding) -> bytes | None:
     try:
         weights = storage.read(name)
     except FileNotFoundError:
+        if (manifest := Manifest.load(storage)) and name in manifest.checksums:
+            raise Damaged(storage, name, "is missing") from None
         return None
     if fingerprint(weights) != encoding.weights:
         raise Damaged(storage, name, "fails its checksum")
