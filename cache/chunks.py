@@ -11,6 +11,7 @@ import numpy as np
 from cache.format import Chunk, Damaged, Header, checksum
 from cache.storage import Storage
 
+_ENTRY_BYTES = 16  # Of a block, in a shard's index.
 _ABSENT = 2**64 - 1  # How a shard's index marks a block that is not stored.
 
 
@@ -28,31 +29,44 @@ class Shard:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def index(self, header: Header) -> np.ndarray:
-        spans = np.full((header.rows_per_chunk // header.rows_per_block, 2), _ABSENT, "<u8")
-        n_blocks, block_bytes = len(self.checksums), header.rows_per_block * self.row_bytes
-        spans[:n_blocks, 0] = spans.nbytes + block_bytes * np.arange(n_blocks)
-        spans[:n_blocks, 1] = block_bytes
+        """Each block's offset and length."""
+        spans = np.full((header.blocks_per_chunk, 2), _ABSENT, "<u8")
+        blocks = range(len(self.checksums))
+        spans[blocks] = [self._span(header, block) for block in blocks]
         return spans
 
-    def read(self, storage: Storage, header: Header, blocks: range) -> np.ndarray:
+    def read(
+        self, storage: Storage, header: Header, blocks: range, into: np.ndarray | None = None
+    ) -> np.ndarray:
         """Return the rows of consecutive blocks, each checked against its checksum."""
-        start, block_bytes = self.index(header)[blocks.start].tolist()
-        try:
-            data = memoryview(storage.read(self.name, start, block_bytes * len(blocks)))
-        except FileNotFoundError:
-            raise Damaged(storage, self.name, "is missing") from None
-        if len(data) < block_bytes * len(blocks):
-            raise Damaged(storage, self.name, "is truncated")
+        if into is None:
+            into = np.empty((len(blocks) * header.rows_per_block, *self.shape), self.dtype)
+        start, block_bytes = self._span(header, blocks.start)
+        data = self._fill(storage, start, into)
         for at, block in zip(range(0, len(data), block_bytes), blocks, strict=True):
             if checksum(data[at : at + block_bytes]).encode() != self.checksums[block]:
                 raise Damaged(storage, self.name, "fails its checksum")
-        return np.frombuffer(data, self.dtype).reshape(-1, *self.shape)
+        return into
 
     def check(self, storage: Storage, header: Header) -> None:
         self.read(storage, header, range(len(self.checksums)))
         index = self.index(header)
-        if storage.read(self.name, 0, index.nbytes) != index.tobytes():
+        if self._fill(storage, 0, np.empty_like(index)) != index.tobytes():
             raise Damaged(storage, self.name, "has a damaged index")
+
+    def _span(self, header: Header, block: int) -> tuple[int, int]:
+        block_bytes = header.rows_per_block * self.row_bytes
+        return header.blocks_per_chunk * _ENTRY_BYTES + block * block_bytes, block_bytes
+
+    def _fill(self, storage: Storage, start: int, array: np.ndarray) -> memoryview:
+        data = array.view(np.uint8).data.cast("B")
+        try:
+            n_bytes = storage.read_into(self.name, start, data)
+        except FileNotFoundError:
+            raise Damaged(storage, self.name, "is missing") from None
+        if n_bytes < len(data):
+            raise Damaged(storage, self.name, "is truncated")
+        return data
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,10 @@ class Header:
     rows_per_block: int  # A block is the least that is read, and has a checksum of its own.
     format_version: int = FORMAT_VERSION
 
+    @property
+    def blocks_per_chunk(self) -> int:
+        return self.rows_per_chunk // self.rows_per_block
+
     def to_bytes(self) -> bytes:
         group = {"zarr_format": 3, "node_type": "group", "attributes": {"pipeline": asdict(self)}}
         return to_json(group)

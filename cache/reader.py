@@ -108,10 +108,14 @@ class Cache:
             if offsets[-1] >= len(receipt.keys) or (receipt.keys[offsets] != keys[at]).any():
                 raise Damaged(self.storage, chunk.receipt, "lists other images than the table")
             blocks = range(offsets[0] // per_block, offsets[-1] // per_block + 1)
-            offsets -= blocks.start * per_block
+            whole = len(at) == len(blocks) * per_block and _is_range(at) and _is_range(offsets)
             for array, target in targets.items():
-                stored = receipt.shards[array].read(self.storage, self.header, blocks)
-                target[_as_slice(at)] = stored[_as_slice(offsets)]
+                shard = receipt.shards[array]
+                if whole:  # Straight from the file to its place.
+                    shard.read(self.storage, self.header, blocks, target[at[0] : at[-1] + 1])
+                else:
+                    stored = shard.read(self.storage, self.header, blocks)
+                    target[at] = stored[offsets - blocks.start * per_block]
 
         with ThreadPoolExecutor(min(READERS, len(runs))) as pool:
             list(pool.map(fill, *zip(*runs, strict=True)))
@@ -151,6 +155,5 @@ def read_ahead(load: Callable[[Item], Result], items: Iterable[Item]) -> Iterato
             yield pending.popleft().result()
 
 
-def _as_slice(index: np.ndarray) -> np.ndarray | slice:
-    """A slice spares NumPy a copy."""
-    return slice(index[0], index[-1] + 1) if (np.diff(index) == 1).all() else index
+def _is_range(index: np.ndarray) -> bool:
+    return bool((np.diff(index) == 1).all())

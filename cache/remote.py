@@ -29,12 +29,13 @@ class Bucket:
                 f"Cannot open {url}: {error}. For s3://, install the s3 extra."
             ) from error
 
-    def read(self, name: str, start: int = 0, n_bytes: int = -1) -> bytes:
-        span = None if n_bytes < 0 else RangeByteRequest(start, start + n_bytes)
-        found = self._call(self._store.get, name, default_buffer_prototype(), span)
-        if found is None:
-            raise FileNotFoundError(name)
-        return found.to_bytes()
+    def read(self, name: str) -> bytes:
+        return self._get(name)
+
+    def read_into(self, name: str, start: int, buffer: memoryview) -> int:
+        data = self._get(name, RangeByteRequest(start, start + len(buffer)))
+        buffer[: len(data)] = data
+        return len(data)
 
     def write(self, name: str, *pieces: Bytes) -> None:
         data = b"".join(piece if isinstance(piece, bytes) else piece.data for piece in pieces)
@@ -87,6 +88,12 @@ class Bucket:
 
     def free_bytes(self) -> float:
         return math.inf
+
+    def _get(self, name: str, span: RangeByteRequest | None = None) -> bytes:
+        found = self._call(self._store.get, name, default_buffer_prototype(), span)
+        if found is None:
+            raise FileNotFoundError(name)
+        return found.to_bytes()
 
     def _call(self, method: Callable[..., Awaitable[Any]], *args: Any, **kwargs: Any) -> Any:
         try:

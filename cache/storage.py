@@ -6,6 +6,7 @@ import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -28,8 +29,11 @@ class Entry(NamedTuple):
 class Storage(Protocol):
     location: str
 
-    def read(self, name: str, start: int = 0, n_bytes: int = -1) -> bytes:
-        """Return fewer bytes at the file's end. Raise FileNotFoundError without the file."""
+    def read(self, name: str) -> bytes:
+        """Raise FileNotFoundError without the file."""
+
+    def read_into(self, name: str, start: int, buffer: memoryview) -> int:
+        """Fill `buffer` from byte `start`, or until the file ends. Return the number of bytes."""
 
     def write(self, name: str, *pieces: Bytes) -> None:
         """Make the whole file appear at once."""
@@ -90,13 +94,17 @@ class Folder:
         self.location = str(path)
         self._path = path.absolute()
 
-    def read(self, name: str, start: int = 0, n_bytes: int = -1) -> bytes:
-        try:
-            with (self._path / name).open("rb") as file:
-                file.seek(start)
-                return file.read(n_bytes)
-        except (NotADirectoryError, IsADirectoryError) as error:
-            raise FileNotFoundError(name) from error
+    def read(self, name: str) -> bytes:
+        with self._open(name) as file:
+            return file.read()
+
+    def read_into(self, name: str, start: int, buffer: memoryview) -> int:
+        with self._open(name) as file:
+            file.seek(start)
+            n_bytes = 0
+            while n_bytes < len(buffer) and (n_read := file.readinto(buffer[n_bytes:])):
+                n_bytes += n_read
+            return n_bytes
 
     def write(self, name: str, *pieces: Bytes) -> None:
         write_atomically(self._path / name, *pieces)
@@ -142,3 +150,9 @@ class Folder:
 
     def free_bytes(self) -> float:
         return shutil.disk_usage(self._path).free
+
+    def _open(self, name: str) -> FileIO:
+        try:
+            return FileIO(f"{self._path}/{name}")
+        except (NotADirectoryError, IsADirectoryError) as error:
+            raise FileNotFoundError(name) from error

@@ -39,7 +39,11 @@ def embed(
 @with_settings(FitConfig)
 def fit_head(features: Features = None, out: Out = None, **settings: Any) -> None:
     """Train a head from a cache."""
-    print(api.fit_head(features, out=out, **settings))
+    run = api.fit_head(features, out=out, **settings)
+    from stages.fit_head.processes import rank
+
+    if rank() == 0:
+        print(run)
 
 
 def evaluate(

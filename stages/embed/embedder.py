@@ -59,9 +59,8 @@ class Embedder:
         weights = load_weights(self._encoding, stored_weights(self._storage, self._encoding))
         self._backbone = Backbone(self._encoding, weights, device)
         cls, patches = self._backbone.blank_tokens()
-        self.view_bytes = cls.half().nbytes + sum(
-            array.nbytes for array in self._quantiser.encode(patches).values()
-        )
+        blank = self._arrays(cls, patches, torch.zeros(1, 2, 3))
+        self.view_bytes = sum(array.nbytes for array in blank.values())
         self.probe_bytes = N_REGIONS * cls.half().nbytes + patches.shape[1]
         cost = patches.shape[1] * patches.shape[2] ** 2 / (256 * 384**2)
         if can_compile(device) and setup.n_views * cost >= VIEWS_TO_REPAY_COMPILING:
@@ -132,9 +131,10 @@ class Embedder:
         pixels = photos.render(plan, self._encoding.size, self._backbone.mean)
         if view == REGIONS:
             return probe(self._backbone, pixels)
-        cls, patches = self._backbone.embed(pixels)
-        affine = torch.from_numpy(plan.affine).float()
-        return {**self._quantiser.encode(patches), "cls": cls.half(), "affine": affine}
+        return self._arrays(*self._backbone.embed(pixels), torch.from_numpy(plan.affine))
+
+    def _arrays(self, cls: Tensor, patches: Tensor, affine: Tensor) -> Arrays:
+        return {**self._quantiser.encode(patches), "cls": cls.half(), "affine": affine.float()}
 
 
 def decode_jpegs(files: list[Tensor], device: torch.device) -> list[Picture]:

@@ -1,14 +1,23 @@
 """Run embedding tasks in this process's threads, or on a dask cluster."""
 
+import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import torch
 
 from cache.errors import PipelineError
+from stages.console import note
 from stages.devices import best_device
 from stages.embed.embedder import Embedder, Setup, Task
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 TASKS_IN_FLIGHT = 3  # One decoding, one on the device, one writing.
 CONNECT_SECONDS = 15
@@ -32,40 +41,85 @@ def run_in_threads(embedder: Embedder, tasks: Sequence[Task], advance: Advance) 
 
 
 def run_on_local_gpus(setup: Setup, tasks: Sequence[Task], advance: Advance) -> None:
-    """Start a worker for each GPU. Subprocesses, unlike spawned ones, need no `__main__` guard."""
-    from distributed.deploy.subprocess import SubprocessCluster
-
-    with SubprocessCluster(
-        host="127.0.0.1",
-        n_workers=torch.cuda.device_count() or 1,
-        threads_per_worker=TASKS_IN_FLIGHT,
-        dashboard_address=None,
-        worker_kwargs={"memory_limit": 0},
-    ) as cluster:
-        run_on_cluster(cluster.scheduler_address, setup, tasks, advance)
+    with local_cluster(torch.cuda.device_count() or 1) as client:
+        _run(client, setup, tasks, advance)
 
 
 def run_on_cluster(address: str, setup: Setup, tasks: Sequence[Task], advance: Advance) -> None:
-    """Dask reruns a lost worker's tasks, which is safe: files appear whole or not at all."""
-    from distributed import Client, KilledWorker, as_completed
+    from distributed import Client
 
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
+    except (OSError, TypeError, ValueError) as error:  # TypeError: tls:// and no certificate.
         raise PipelineError(
-            f"Cannot reach a dask scheduler at {address}. Start one with `dask scheduler`, and "
-            "pass the address that it prints."
+            f"Cannot reach a dask scheduler at {address} ({error}). Start one with "
+            "`dask scheduler`, and pass the address that it prints."
         ) from error
     with client:
+        if not client.nthreads():
+            note(f"Waiting for workers. Start them with `dask worker {address}`.")
+        _run(client, setup, tasks, advance)
+
+
+@contextmanager
+def local_cluster(n_workers: int) -> Iterator["Client"]:
+    """Start workers named gpu-0, gpu-1 and so on, which stop when this process does.
+
+    Subprocesses, unlike spawned ones, need no `__main__` guard in the user's script. A scheduler
+    runs whatever it is sent, so a throwaway certificate keeps out the machine's other users.
+    """
+    from distributed import Client, Scheduler, Security, SpecCluster
+    from distributed.deploy.subprocess import SubprocessWorker
+
+    security = Security.temporary()
+    local = {"host": "127.0.0.1", "protocol": "tls", "dashboard_address": "127.0.0.1:0"}
+    with TemporaryDirectory() as private:
+        files = {
+            key: f"{private}/{key}" for key in ("tls_ca_file", "tls_worker_cert", "tls_worker_key")
+        }
+        for key, file in files.items():
+            Path(file).write_text(getattr(security, key))
+        worker = local | {
+            "security": files | {"require_encryption": True},
+            "nthreads": TASKS_IN_FLIGHT,
+            "memory_limit": 0,
+            "death_timeout": CONNECT_SECONDS,
+            "silence_logs": logging.ERROR,
+        }
+        # SubprocessWorker does not hand its own name on to the worker.
+        workers = {
+            name: {"cls": SubprocessWorker, "options": {"worker_kwargs": worker | {"name": name}}}
+            for name in (f"gpu-{number}" for number in range(n_workers))
+        }
+        options = local | {"port": 0, "dashboard": False, "security": security}
+        scheduler = {"cls": Scheduler, "options": options}
+        with (
+            SpecCluster(
+                workers, scheduler, security=security, silence_logs=logging.ERROR
+            ) as cluster,
+            Client(cluster, set_as_default=False) as client,
+        ):
+            yield client
+
+
+def _run(client: "Client", setup: Setup, tasks: Sequence[Task], advance: Advance) -> None:
+    """Dask reruns a lost worker's tasks, which is safe: files appear whole or not at all."""
+    from distributed import KilledWorker, as_completed
+
+    try:
         futures = [client.submit(_Call(setup, task), pure=False) for task in tasks]
-        try:
-            for future in as_completed(futures, loop=client.loop):
-                advance(future.result())
-        except KilledWorker as error:
-            raise PipelineError(
-                "One chunk has killed several workers, which usually means too little memory. "
-                "Give them more, then run the same command again."
-            ) from error
+        for future in as_completed(futures, loop=client.loop):
+            advance(future.result())
+    except KilledWorker as error:
+        raise PipelineError(
+            "One chunk has killed several workers, which usually means too little memory. "
+            "Give them more, then run the same command again."
+        ) from error
+    except CancelledError as error:
+        raise PipelineError(
+            "The dask scheduler has gone. Finished work is kept: start it again, then run the "
+            "same command."
+        ) from error
 
 
 class _Call:
@@ -81,13 +135,13 @@ class _Call:
         with self.building:
             if (key := repr(self.setup)) not in self.embedders:
                 self.embedders.clear()
-                self.embedders[key] = Embedder(self.setup, _worker_device())
+                self.embedders[key] = Embedder(self.setup, worker_device())
             embedder = self.embedders[key]
         embedder.run(self.task)
         return self.task.n_views
 
 
-def _worker_device() -> torch.device:
+def worker_device() -> torch.device:
     """Workers that see several GPUs take one each, by the number that ends their name."""
     from distributed import get_worker
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from stages.fit_head.order import Window
 WINDOW_BYTES = 2**27
 LOAD_BYTES = 2**27
 WORKING_BYTES = 2**30  # Left for training itself; a GPU leaves several times this.
-CGROUPS = Path("/sys/fs/cgroup")
+CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 class Feed:
@@ -40,10 +41,12 @@ class Feed:
         self.home = _home(n_bytes, device, memory_gb)
         place = "streaming them from storage" if self.home is None else f"held on {self.home}"
         note(f"{len(ids):,} images in {len(views)} view(s) are {n_bytes / 1e9:.2f} GB, {place}.")
-        if self.home is not None:
-            self._places = np.zeros(len(corpus.images), int)
-            self._places[ids] = np.arange(len(ids))
-            self._held = self._load(self.home)
+        self._places = np.zeros(len(corpus.images), int)
+        self._places[ids] = np.arange(len(ids))
+        sizes = [len(block) for block in corpus.blocks(ids)]
+        self._block_of = np.arange(len(sizes)).repeat(sizes)  # For each place in `ids`.
+        self._block_edges = np.cumsum([0, *sizes])
+        self._held = {} if self.home is None else self._load(self.home)
 
     def images_per_window(self, batch_size: int) -> int:
         return max(4, WINDOW_BYTES // (2 * self._view_bytes * batch_size)) * batch_size
@@ -61,25 +64,32 @@ class Feed:
 
     def _fetch(self, window: Window) -> tuple[Window, Arrays, np.ndarray]:
         """Return arrays that hold the window's views, and the row of each view in them."""
-        pinned = self.device.type == "cuda"
         if self.home is None:
-            n_ids = len(self.corpus.images)
-            wanted, rows = np.unique(
-                window.views * n_ids + window.ids[:, None], return_inverse=True
-            )
-            pool, rows = self._empty(len(wanted), torch.device("cpu"), pinned), rows.reshape(-1, 2)
-            edges = np.searchsorted(wanted, n_ids * np.arange(len(self.views) + 1))
-            for view, start, stop in zip(self.views, edges, edges[1:], strict=False):
-                into = {name: array[start:stop] for name, array in pool.items()}
-                self.corpus.read(view, wanted[start:stop] % n_ids, into)
-            return window, pool, rows
+            return window, *self._stream(window)
         rows = window.views * len(self.ids) + self._places[window.ids, None]
         if self.home == self.device:
             return window, self._held, rows
-        pool = self._empty(rows.size, self.home, pinned)
+        pool = self._pool(rows.size)
         for name, array in self._held.items():
             torch.index_select(array, 0, torch.from_numpy(rows).flatten(), out=pool[name])
         return window, pool, np.arange(rows.size).reshape(rows.shape)
+
+    def _stream(self, window: Window) -> tuple[Arrays, np.ndarray]:
+        """Read whole blocks in stored order, which the reader can do without copying them."""
+        places, edges = self._places[window.ids], self._block_edges
+        blocks = self._block_of[places]
+        wanted, which = np.unique(window.views * len(edges) + blocks[:, None], return_inverse=True)
+        views, numbers = np.divmod(wanted, len(edges))
+        pieces = [self.ids[edges[number] : edges[number + 1]] for number in numbers]
+        ids, starts = np.concatenate(pieces), np.cumsum([0, *map(len, pieces)])
+        pool = self._pool(len(ids))
+        bounds = starts[np.searchsorted(views, range(len(self.views) + 1))]
+        for view, (start, stop) in zip(self.views, pairwise(bounds), strict=True):
+            self.corpus.read(view, ids[start:stop], {n: a[start:stop] for n, a in pool.items()})
+        return pool, starts[which.reshape(-1, 2)] + (places - edges[blocks])[:, None]
+
+    def _pool(self, n_rows: int) -> Arrays:
+        return self._empty(n_rows, torch.device("cpu"), pinned=self.device.type == "cuda")
 
     def _load(self, home: torch.device) -> Arrays:
         held, start = self._empty(len(self.ids) * len(self.views), home), 0
@@ -124,7 +134,7 @@ def free_memory() -> int:
     """The RAM that this process can still take, within a container's or a cluster job's limit."""
     limits = []
     with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
+        for line in MEMBERSHIP.read_text().splitlines():
             _, controller, path = line.split(":", 2)
             name = "memory.limit_in_bytes" if controller else "memory.max"
             for group in (Path(path), *Path(path).parents):

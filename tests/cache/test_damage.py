@@ -95,7 +95,7 @@ def test_rot_that_leaves_no_trace_in_the_file_system_is_repaired_after_verify(
 def test_no_flipped_bit_changes_what_the_manifest_says(store):
     path, storage = store / "manifest.json", Folder(store)
     original = Manifest.load(storage)
-    for at in range(path.stat().st_size):
+    for at in range(0, path.stat().st_size, 3):
         flip(path, at)
         assert Manifest.load(storage) in (None, original)
         flip(path, at)

@@ -1,0 +1,1 @@
+from tests.cache.fixtures import *  # noqa: F403
