@@ -7,7 +7,7 @@ from typer import Typer
 
 from cache.errors import PipelineError
 from pipeline import project
-from pipeline.commands import caches, training
+from pipeline.commands import caches, training, usage
 
 app = Typer(
     help="From a folder of labelled photos to a classifier that shows what it looked at.",
@@ -19,6 +19,10 @@ for command in (
     training.embed,
     training.fit_head,
     training.evaluate,
+    usage.explain,
+    usage.audit,
+    usage.predict,
+    usage.export,
     training.sweep,
     project.init,
 ):

@@ -1,0 +1,110 @@
+"""predict, explain, audit and export."""
+
+import json
+import textwrap
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from pipeline import usage, workspace
+from pipeline.commands.options import Json, Run
+from pipeline.commands.tables import print_table
+from stages.console import note
+
+if TYPE_CHECKING:
+    from stages.explain.prediction import Prediction
+
+LEAST_SHOWN = 0.01  # The confidence of a runner-up that is worth a place in the table.
+
+Features = Annotated[
+    str | None, Option(metavar="DIR", help="The run's cache, if it has moved.", show_default=False)
+]
+Photos = Annotated[
+    str | None,
+    Option(metavar="DIR", help="The data set's photos, if they have moved.", show_default=False),
+]
+
+
+def predict(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Photos, or folders of them.")],
+    run: Run = None,
+    as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each photo.")] = False,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a .csv, .jsonl or .parquet file.")
+    ] = None,
+    explain: Annotated[
+        Path | None, Option(metavar="DIR", help="Draw each photo's explanation in this folder.")
+    ] = None,
+    top_k: Annotated[
+        int | None, Option(min=1, help="Classes to list for each photo.", show_default="5")
+    ] = None,
+) -> None:
+    """Classify photos."""
+    folder = workspace.find_run(run)
+    from stages.evaluate.predictions import TOP_K
+    from stages.serve.run import Job
+    from stages.serve.tables import write_table
+
+    job = Job(folder, paths, top_k or TOP_K, explain)
+    rows = _echoed(job) if as_json else iter(job)
+    if out:
+        write_table(out, rows)
+        note(f"Wrote {out}.")
+    elif as_json:
+        deque(rows, maxlen=0)
+    else:
+        print_table([("path", "label", "confidence", "novelty", "", "next"), *map(_cells, rows)])
+    job.check()
+
+
+def explain(run: Run = None, features: Features = None, photos: Photos = None) -> None:
+    """Find a run's exemplars, and write RUN/report/index.html."""
+    print(usage.explain(run, features=features, photos=photos))
+
+
+def audit(
+    run: Run = None,
+    features: Features = None,
+    photos: Photos = None,
+    sample: Annotated[int, Option(help="How many photos to edit.")] = usage.AUDITED_PHOTOS,
+    as_json: Json = False,
+) -> None:
+    """Edit photos to test a run's maps and look for shortcuts, into RUN/audit.json."""
+    record = usage.audit(run, features=features, photos=photos, sample=sample)
+    if as_json:
+        print(json.dumps(record))
+        return
+    print_table([(name, f"{value:6.1f}") for name, value in record["figures"].items()])
+    print(f"\nVerdict: {record['verdict']}")
+    for finding in record["findings"]:
+        print(textwrap.fill(finding, 100, initial_indent="- ", subsequent_indent="  "))
+
+
+def export(
+    out: Annotated[str, Option(metavar="FILE.onnx", help="Where to write.")], run: Run = None
+) -> None:
+    """Write a run's backbone and head as one ONNX file."""
+    print(usage.export(run, out=out))
+
+
+def _echoed(rows: Iterable["Prediction"]) -> Iterator["Prediction"]:
+    from stages.serve.tables import json_line
+
+    for row in rows:
+        print(json_line(row), flush=True)
+        yield row
+
+
+def _cells(row: "Prediction") -> tuple[str, ...]:
+    rivals = zip(row.top_labels[1:], row.top_confidences[1:], strict=True)
+    return (
+        row.path or "",
+        row.label,
+        f"{row.confidence:.1%}",
+        f"{row.novelty:.2f}",
+        "unsure" if row.unsure else "",
+        ", ".join(f"{label} {chance:.0%}" for label, chance in rivals if chance >= LEAST_SHOWN),
+    )

@@ -1,0 +1,53 @@
+"""The regions that an audit keeps or removes, as sets of patches."""
+
+import io
+import math
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+from stages.embed.geometry import Affine, grid, transform
+from stages.evaluate.explanations import Truth
+
+CORNER_SHARE = 0.25  # Of the view's side.
+POINTS_PER_PATCH = 4  # Along each side, where an annotation is looked up.
+
+Regions = Bool[Tensor, "batch patch"]
+
+
+def random_like(regions: Regions, generator: torch.Generator) -> Regions:
+    """For each region, one piece of just the same area: the patches nearest to a random point."""
+    points = 2 * torch.rand(len(regions), 1, 2, generator=generator) - 1
+    distances = (_centres(regions.shape[1]) - points).norm(dim=-1)
+    return distances.argsort().argsort() < regions.sum(1, keepdim=True)
+
+
+def corners(n_patches: int) -> Bool[Tensor, " patch"]:
+    return _centres(n_patches).abs().amin(-1) > 1 - 2 * CORNER_SHARE
+
+
+def middle(n_patches: int) -> Bool[Tensor, " patch"]:
+    return _centres(n_patches).abs().amax(-1) < 1 - 2 * CORNER_SHARE
+
+
+def objects(truth: Truth, ids: np.ndarray, affine: Affine, n_patches: int) -> Regions:
+    """The patches that touch each image's mask, or else its box. None, for an image without."""
+    side = math.isqrt(n_patches) * POINTS_PER_PATCH
+    points = transform(affine, grid(side, affine.device)[None])
+    covered = torch.zeros(len(ids), side**2)
+    at, boxes = truth.points("box", ids)
+    if at:
+        covered[at] = ((points[at] >= boxes[:, :1]) & (points[at] <= boxes[:, 1:])).all(-1).float()
+    for kind in ("part_mask", "mask"):
+        for row, png in zip(*truth.get(kind, ids), strict=True):
+            mask = torch.tensor(np.array(Image.open(io.BytesIO(png))) > 0).float()[None, None]
+            covered[row] = F.grid_sample(mask, points[row, None, None], "nearest", "border", False)
+    return F.max_pool2d(covered.view(-1, side, side), POINTS_PER_PATCH).flatten(1) > 0
+
+
+def _centres(n_patches: int) -> Float[Tensor, "patch 2"]:
+    return grid(math.isqrt(n_patches), torch.device("cpu"))

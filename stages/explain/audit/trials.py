@@ -1,0 +1,150 @@
+"""Edit a sample of photos in several ways, and measure what the model then answers."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.nn import functional as F
+
+from cache.errors import PipelineError
+from stages.console import progress
+from stages.embed.probes import keep_patches
+from stages.evaluate.explanations import Truth
+from stages.evaluate.predictions import evaluated_split, verdicts
+from stages.explain.album import Album
+from stages.explain.audit import regions
+from stages.explain.audit.regions import Regions
+from stages.explain.network import Network, Pixels
+from stages.explain.parts import IN_EVIDENCE
+from stages.explain.survey import known_ids
+from stages.fit_head.corpus import Corpus
+from stages.fit_head.model import Model
+
+SEED = 0
+LEAST_AT_ONCE = 16
+LEAST_SWAPS = 10
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What the cache tells of the chosen photos. Each has a donor: a photo of another class."""
+
+    ids: np.ndarray
+    labels: Int[np.ndarray, " photo"]
+    donors: Int[np.ndarray, " photo"]  # Places in the sample.
+    answers: Int[np.ndarray, " photo"]
+    regions: dict[str, Regions]  # `evidence` if the head has maps; `object` if the set marks it.
+    likeness: float
+
+
+def measure(
+    network: Network, corpus: Corpus, album: Album, n_photos: int
+) -> tuple[int, dict[str, float]]:
+    """Return how many photos were edited, and percentages. docs/explain.md defines them."""
+    sample = _sample(network.model, corpus, n_photos)
+    answers = {"whole": sample.answers, **_answers(network, album, sample)}
+    figures = {
+        name: (answer == sample.labels).mean()
+        for name, answer in answers.items()
+        if not name.endswith("_swapped")
+    }
+    for name in ("whole", "corners_kept"):
+        figures[f"{name}_skill"] = _skill(answers[name], sample.labels)
+    figures["likeness"] = sample.likeness
+    for name, region in sample.regions.items():
+        figures[f"{name}_area"] = region.float().mean()
+        # A swap tells something only if the model knows both photos, and there is a region.
+        known = (sample.answers == sample.labels) & region.any(1).numpy()
+        if (fair := known & known[sample.donors]).sum() >= LEAST_SWAPS:
+            swapped = answers[f"{name}_swapped"]
+            figures[f"follows_{name}"] = (swapped == sample.labels)[fair].mean()
+            figures[f"follows_outside_{name}"] = (swapped == sample.labels[sample.donors])[
+                fair
+            ].mean()
+    return len(sample.ids), {name: round(100 * float(value), 1) for name, value in figures.items()}
+
+
+def _sample(model: Model, corpus: Corpus, n_photos: int) -> Sample:
+    all_labels = corpus.labels(model.card.classes)
+    ids = _choose(corpus, all_labels, model.head.absent.cpu().numpy(), n_photos)
+    labels, n_patches = all_labels[ids], model.head.shape.n_patches
+    zones = torch.stack([regions.middle(n_patches), regions.corners(n_patches)]).float()
+    pieces = [
+        (v.probabilities.argmax(1), v.reading.evidence, views.affine, zones @ views.tokens.cpu())
+        for _, views, v in verdicts(model, corpus, ids)
+    ]
+    answers, evidence, affine, pooled = (torch.cat(c).cpu() for c in zip(*pieces, strict=True))
+    found = {"evidence": evidence > IN_EVIDENCE} if model.head.explains else {}
+    if corpus.annotations is not None:
+        objects = regions.objects(Truth(corpus.annotations), ids, affine, n_patches)
+        found |= {"object": objects} if objects.any() else {}
+    rng = np.random.default_rng(SEED)
+    donors = np.array([rng.choice(np.flatnonzero(labels != label)) for label in labels])
+    return Sample(ids, labels, donors, answers.numpy(), found, _likeness(*pooled.unbind(1)))
+
+
+def _choose(corpus: Corpus, labels: np.ndarray, absent: np.ndarray, n_photos: int) -> np.ndarray:
+    """Take from each class in turn. A class that means "nothing here" has nothing to edit."""
+    rng = np.random.default_rng(SEED)
+    ids = rng.permutation(known_ids(corpus, labels, evaluated_split(corpus)))
+    if len(np.unique(labels[ids[~absent[labels[ids]]]])) > 1:
+        ids = ids[~absent[labels[ids]]]
+    by_class = np.argsort(labels[ids], kind="stable")
+    in_order = labels[ids][by_class]
+    turns = np.empty(len(ids), int)
+    turns[by_class] = np.arange(len(ids)) - np.searchsorted(in_order, in_order)
+    ids = np.sort(ids[np.argsort(turns, kind="stable")[:n_photos]])
+    if len(np.unique(labels[ids])) < 2:
+        raise PipelineError(
+            f"An audit needs test photos of two classes, and {corpus.location} has them of one. "
+            "Add photos, and run `pipeline embed` again."
+        )
+    return ids
+
+
+def _answers(network: Network, album: Album, sample: Sample) -> dict[str, np.ndarray]:
+    answers, generator = defaultdict(list), torch.Generator().manual_seed(SEED)
+    step = max(LEAST_AT_ONCE, network.backbone.batch_size)
+    with progress("Auditing", len(sample.ids), "photos") as advance:
+        for rows in np.split(np.arange(len(sample.ids)), range(step, len(sample.ids), step)):
+            for name, pixels in _edits(network, album, sample, rows, generator):
+                answers[name].append(network.judge(pixels).probabilities.argmax(1).cpu().numpy())
+            advance(len(rows))
+    return {name: np.concatenate(pieces) for name, pieces in answers.items()}
+
+
+def _edits(
+    network: Network, album: Album, sample: Sample, rows: np.ndarray, generator: torch.Generator
+) -> Iterator[tuple[str, Pixels]]:
+    donors = sample.donors[rows]
+    own, theirs = (network.view(album.pictures(sample.ids[at]))[0] for at in (rows, donors))
+
+    def keep(pixels: Pixels, region: Regions, fill: Tensor = network.backbone.mean) -> Pixels:
+        return keep_patches(pixels, region.to(pixels.device), fill)
+
+    if "evidence" in sample.regions:
+        evidence = sample.regions["evidence"][rows]
+        random = regions.random_like(evidence, generator)
+        for name, region in (("evidence", evidence), ("random", random)):
+            yield f"{name}_kept", keep(own, region)
+            yield f"{name}_removed", keep(own, ~region)
+    yield "corners_kept", keep(own, regions.corners(network.model.head.shape.n_patches)[None])
+    for name, region in sample.regions.items():  # The donor lends all but its own such region.
+        yield f"{name}_swapped", keep(own, region[rows], fill=keep(theirs, ~region[donors]))
+
+
+def _skill(answers: Int[np.ndarray, " photo"], labels: Int[np.ndarray, " photo"]) -> float:
+    """Cohen's kappa: 0 for any way of guessing, such as always "nothing here", and 1 at best."""
+    chance = np.bincount(labels, minlength=answers.max() + 1)[answers].mean() / len(labels)
+    return float(((answers == labels).mean() - chance) / (1 - chance))
+
+
+def _likeness(
+    middles: Float[Tensor, "photo width"], corners: Float[Tensor, "photo width"]
+) -> float:
+    """How alike a photo's middle and corners are, once what all photos share is taken away."""
+    return float(F.cosine_similarity(middles - middles.mean(0), corners - corners.mean(0)).mean())

@@ -1,0 +1,1 @@
+"""A run's report: one page that opens offline, with its pictures beside it."""

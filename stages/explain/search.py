@@ -1,0 +1,91 @@
+"""Find each class's exemplars, and the prototypes in use, as the training images stream past."""
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+from torch.nn import functional as F
+
+from stages.explain.exemplars import NONE, Index
+from stages.explain.overlays import TILE
+from stages.explain.parts import claims
+from stages.fit_head.heads import Head, Reading
+from stages.fit_head.heads.comfe import PrototypeHead
+
+EXEMPLARS_PER_SLOT = 4
+MOST_PER_CLASS = 65_500 // TILE  # A JPEG is no wider.
+CLEAR_PATCHES = 6  # A part that wins this many patches is in clear view.
+
+
+class Search:
+    """A class has a slot for each of its prototypes, then one for each part.
+
+    A prototype's slot keeps the parts nearest to it. A part's slot keeps the images in which that
+    part is in clear view and votes most surely for the class.
+    """
+
+    def __init__(self, head: Head) -> None:
+        self._head, self._n_parts = head, head.recipe.parts
+        self._chosen = torch.zeros(0, dtype=torch.bool)
+        self._n_prototypes = 0  # Of one class.
+        if isinstance(head, PrototypeHead):
+            self._chosen = torch.zeros_like(head.kept)
+            self._n_prototypes = head.by_class(head.kept).shape[1]
+        n_slots = self._n_prototypes + self._n_parts
+        depth = min(EXEMPLARS_PER_SLOT, max(1, MOST_PER_CLASS // n_slots))
+        shape = head.shape.n_classes, n_slots, depth
+        self._scores = np.full(shape, -np.inf, np.float32)
+        self._ids, self._parts = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+        self._vectors = np.zeros((*shape, head.shape.width), np.float16)
+        self._claims = np.zeros((*shape, head.shape.n_patches), np.float16)
+
+    def add(self, ids: np.ndarray, labels: Int[np.ndarray, " batch"], reading: Reading) -> None:
+        claimed = claims(reading.maps[..., : self._n_parts], reading.evidence).mT.half()
+        scores = self._score(reading, claimed, torch.from_numpy(labels).to(claimed.device))
+        best, parts = (values.cpu().numpy() for values in scores.max(-1))
+        vectors = F.normalize(reading.vectors, dim=-1).cpu().numpy()
+        on_host = claimed.cpu().numpy()
+        for row, label in enumerate(labels):
+            slots = np.flatnonzero(best[row] > self._scores[label].min(-1))
+            at, winners = (label, slots, self._scores[label, slots].argmin(-1)), parts[row, slots]
+            self._scores[at], self._ids[at], self._parts[at] = best[row, slots], ids[row], winners
+            self._vectors[at], self._claims[at] = vectors[row, winners], on_host[row, winners]
+
+    def result(self) -> tuple[Index, Float[np.ndarray, "exemplar patch"]]:
+        """The exemplars, best first in each slot, and the patches that each one's part claims."""
+        order = np.argsort(-self._scores, kind="stable")
+        shown, kept = np.isfinite(np.take_along_axis(self._scores, order, -1)), self._kept()
+        if isinstance(self._head, PrototypeHead):
+            shown[:, : self._n_prototypes] &= self._head.by_class(kept).numpy()[..., None]
+        labels, slots, ranks = shown.nonzero()
+        at = labels, slots, order[labels, slots, ranks]
+        prototypes = np.where(slots < self._n_prototypes, slots, NONE)
+        found = self._parts[at], self._ids[at], self._vectors[at]
+        return Index(labels.copy(), prototypes, *found, kept.numpy()), self._claims[at]
+
+    def _score(
+        self,
+        reading: Reading,
+        claimed: Float[Tensor, "batch part patch"],
+        labels: Int[Tensor, " batch"],
+    ) -> Float[Tensor, "batch slot part"]:
+        """How well each of an image's parts would fill each slot of its class."""
+        rows, n_parts = torch.arange(len(labels), device=labels.device), self._n_parts
+        clarity = claimed.topk(min(CLEAR_PATCHES, claimed.shape[2])).values.clamp_min(0).mean(-1)
+        typical = reading.votes[rows, :n_parts, labels] * clarity
+        own = torch.eye(n_parts, dtype=torch.bool, device=labels.device)
+        scores = typical[:, None].where(own, -torch.inf)
+        if isinstance(self._head, PrototypeHead):
+            similarity = self._head.prototype_similarity(reading.vectors[:, :n_parts])
+            wins = F.one_hot(reading.maps.argmax(-1), reading.maps.shape[-1]).any(1)[:, :n_parts]
+            self._chosen[similarity.argmax(-1)[wins]] = True
+            scores = torch.cat([self._head.by_class(similarity)[rows, :, labels].mT, scores], 1)
+        return scores.where(claimed.amax(-1)[:, None] > 0, -torch.inf)
+
+    def _kept(self) -> Bool[Tensor, " prototype"]:
+        """Those that some training part is nearest to. No class loses all of its own."""
+        kept = self._chosen.cpu().clone()
+        if isinstance(self._head, PrototypeHead):
+            members = self._head.by_class(torch.arange(len(kept)))
+            kept[members[~kept[members].any(1)]] = True
+        return kept

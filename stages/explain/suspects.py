@@ -1,0 +1,48 @@
+"""Training images whose label is probably wrong."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Int
+from torch.nn import functional as F
+
+from stages.evaluate.predictions import verdicts
+from stages.fit_head.corpus import Corpus
+from stages.fit_head.model import Model, Verdict
+from stages.fit_head.novelty import describe
+
+N_CANDIDATES = 256
+
+
+class Suspect(NamedTuple):
+    id: int
+    rival: int  # The class that it seems to be of.
+
+
+class Suspects:
+    """A model half memorises a wrong label, so its doubt is not enough: the images that it is
+    least sure of must also lie nearest to the mean of the class that it would choose instead."""
+
+    def __init__(self, model: Model, corpus: Corpus, labels: Int[np.ndarray, " image"]) -> None:
+        self._model, self._corpus, self._labels = model, corpus, torch.from_numpy(labels)
+        self._belief = np.full(len(labels), np.inf, np.float32)  # In each image's label.
+        self._sums = torch.zeros(model.head.shape.n_classes, model.head.shape.width)
+
+    def add(self, ids: np.ndarray, verdict: Verdict) -> None:
+        labels = self._labels[ids]
+        self._belief[ids] = verdict.probabilities.cpu().gather(1, labels[:, None])[:, 0].numpy()
+        self._sums.index_add_(0, labels, describe(verdict.reading).cpu())
+
+    def result(self) -> list[Suspect]:
+        """The least believed first."""
+        doubted = np.argsort(self._belief)[:N_CANDIDATES]
+        doubted = np.sort(doubted[np.isfinite(self._belief[doubted])])
+        means, found = F.normalize(self._sums, dim=-1), []
+        for ids, _, verdict in verdicts(self._model, self._corpus, doubted):
+            labels, vectors = self._labels[ids, None], describe(verdict.reading).cpu()
+            rivals = verdict.probabilities.cpu().scatter(1, labels, -1).argmax(1)
+            without_it = F.cosine_similarity(vectors, self._sums[labels[:, 0]] - vectors)
+            agreed = (vectors @ means.T).scatter(1, labels, without_it[:, None]).argmax(1) == rivals
+            found += map(Suspect, ids[agreed.numpy()].tolist(), rivals[agreed].tolist())
+        return sorted(found, key=lambda suspect: self._belief[suspect.id])

@@ -1,0 +1,1 @@
+"""Backbone and head together: predict, and export."""

@@ -1,0 +1,90 @@
+"""A run that classifies photos, and explains its answers."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self, TypeVar
+
+import torch
+
+from cache.errors import PipelineError
+from stages.devices import best_device
+from stages.evaluate.predictions import TOP_K
+from stages.explain.exemplars import Exemplars
+from stages.explain.explanation import Explainer, Explanation
+from stages.explain.network import Network
+from stages.explain.overlays import Scene
+from stages.explain.prediction import Prediction, predictions
+from stages.fit_head.heads import Reading
+from stages.serve.inputs import Failure, Photos, is_one, load_batches
+
+Result = TypeVar("Result")
+
+
+class Classifier:
+    """Photos are paths, PIL images or NumPy arrays.
+
+    One photo gives one result. A folder, a stack or any collection of photos gives a list.
+    """
+
+    def __init__(self, run: Path, network: Network) -> None:
+        self._run, self._network = run, network
+
+    @classmethod
+    def load(cls, run: str | Path, device: str | torch.device | None = None) -> Self:
+        """Load a run's folder, by default onto the best device."""
+        return cls(Path(run), Network(Path(run), torch.device(device or best_device())))
+
+    @property
+    def classes(self) -> list[str]:
+        return self._network.model.card.classes
+
+    def predict(self, photos: Photos, top_k: int = TOP_K) -> Prediction | list[Prediction]:
+        return _gather(self.predict_each(photos, top_k), is_one(photos))
+
+    def explain(self, photos: Photos, top_k: int = TOP_K) -> Explanation | list[Explanation]:
+        return _gather(self.explain_each(photos, top_k), is_one(photos))
+
+    def predict_each(self, photos: Photos, top_k: int = TOP_K) -> Iterator[Prediction | Failure]:
+        """Yield results in order and in bounded memory, going on past unreadable photos."""
+        for result in self._judge(photos, top_k):
+            yield result if isinstance(result, Failure) else result[0]
+
+    def explain_each(self, photos: Photos, top_k: int = TOP_K) -> Iterator[Explanation | Failure]:
+        """As `predict_each`, with explanations."""
+        model = self._network.model
+        if not model.head.explains:
+            raise PipelineError(
+                f"{self._run} has a {model.head.recipe.head} head, which has no parts to show. "
+                "Train one with `pipeline fit-head --head comfe`."
+            )
+        explain = Explainer(model, Exemplars.load(self._run, model.checksum))
+        return (r if isinstance(r, Failure) else explain(*r) for r in self._judge(photos, top_k))
+
+    def _judge(
+        self, photos: Photos, top_k: int
+    ) -> Iterator[tuple[Prediction, Scene, Reading, int] | Failure]:
+        """For each photo: its prediction and scene, and its batch's reading with its row there."""
+        if top_k < 1:
+            raise PipelineError(f"--top-k must be at least 1, not {top_k}.")
+        network = self._network
+        for batch in load_batches(photos, network.encoding.size, network.backbone.batch_size):
+            readable = [item for item in batch if not isinstance(item, Failure)]
+            judged: list[tuple[Prediction, Scene, Reading, int]] = []
+            if readable:
+                paths, pictures = zip(*readable, strict=True)
+                pixels, affines = network.view(pictures)
+                verdict = network.judge(pixels)
+                for row, answer in enumerate(predictions(verdict, paths, self.classes, top_k)):
+                    judged.append(
+                        (answer, Scene(pictures[row], affines[row]), verdict.reading, row)
+                    )
+            yield from (item if isinstance(item, Failure) else judged.pop(0) for item in batch)
+
+
+def _gather(results: Iterator[Result | Failure], is_single: bool) -> Result | list[Result]:
+    gathered = []
+    for result in results:
+        if isinstance(result, Failure):
+            raise PipelineError(f"{result} Leave it out, or use predict_each or explain_each.")
+        gathered.append(result)
+    return gathered[0] if is_single else gathered

@@ -1,0 +1,125 @@
+"""Write a run's backbone, head and calibration as one ONNX file."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from cache.errors import PipelineError
+from stages.console import note
+from stages.embed.backbone import Backbone
+from stages.embed.views import CENTRE_CROP
+from stages.explain.network import Pixels, load_backbone
+from stages.fit_head.model import Model
+from stages.serve.outputs import replacing
+
+PRODUCER = "pipeline"
+OPSET = 18
+OUTPUTS = ("scores", "maps", "evidence")
+
+
+class Graph(nn.Module):
+    """What is exported. The novelty bank feeds no output, so the exporter drops it."""
+
+    def __init__(self, backbone: Backbone, model: Model) -> None:
+        super().__init__()
+        self.backbone, self.model = backbone, model
+
+    def forward(
+        self, pixels: Pixels
+    ) -> tuple[
+        Float[Tensor, "batch class"],
+        Float[Tensor, "batch part row column"],
+        Float[Tensor, "batch row column"],
+    ]:
+        cls, tokens = self.backbone(pixels)
+        reading, probabilities, *_ = self.model(tokens, cls)
+        square = 2 * (round(self.model.head.shape.n_patches**0.5),)
+        return (
+            probabilities,
+            reading.maps.mT.unflatten(2, square),
+            reading.evidence.unflatten(1, square),
+        )
+
+
+def export(run: Path, out: Path) -> None:
+    if out.suffix.lower() != ".onnx":
+        raise PipelineError(f"--out {out} must end in .onnx.")
+    with replacing(out, _is_ours) as partial:
+        cpu = torch.device("cpu")
+        model = Model.load(run, cpu)
+        graph = Graph(load_backbone(run, model.card.encoding, cpu, torch.float32), model).eval()
+        if sum(weight.nbytes for weight in graph.parameters()) > onnx.checker.MAXIMUM_PROTOBUF:
+            raise PipelineError(
+                f"{model.card.encoding.backbone} is larger than the 2 GB that one ONNX file holds. "
+                "Embed with a smaller --backbone."
+            )
+        note(f"Exporting {run}.")
+        proto = _trace(graph, model.card.encoding.size)
+        proto.producer_name = PRODUCER
+        onnx.helper.set_model_props(proto, _metadata(model))
+        partial.write_bytes(proto.SerializeToString())
+
+
+def _trace(graph: Graph, size: int) -> onnx.ModelProto:
+    with torch.no_grad(), _quiet():
+        program = torch.onnx.export(
+            graph,
+            (torch.zeros(2, 3, size, size),),  # A batch of one would be taken for a constant.
+            input_names=["pixels"],
+            output_names=OUTPUTS,
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    proto = program.model_proto
+    for annotated in (proto.graph, *proto.graph.node):  # Stack traces, with this machine's paths.
+        del annotated.metadata_props[:]
+    return proto
+
+
+def _metadata(model: Model) -> dict[str, str]:
+    encoding = model.card.encoding
+    is_cropped = encoding.framing == "centre"
+    preprocessing = {
+        "pixels": "upright RGB from 0 to 1, not normalised",
+        "size": encoding.size,
+        "framing": encoding.framing,
+        "short_side": int(encoding.size / CENTRE_CROP) if is_cropped else None,
+        "interpolation": "bicubic, antialiased",
+        "banner": encoding.banner,
+    }
+    return {
+        "classes": json.dumps(model.card.classes),
+        "preprocessing": json.dumps(preprocessing),
+        "parts": str(model.head.recipe.parts),
+        "backbone": encoding.backbone,
+        "checksum": model.checksum,
+    }
+
+
+def _is_ours(path: Path) -> bool:
+    """The producer's name is among a file's first fields."""
+    with path.open("rb") as file:
+        return onnx.ModelProto(producer_name=PRODUCER).SerializeToString() in file.read(32)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter warns of its own deprecations and optional packages, which no user can act on."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
