@@ -136,7 +136,7 @@ def drain(folder: Path) -> tuple[int, float]:
     return n_images, time.perf_counter() - start
 
 
-def train(folder: Path, memory_gb: float | None, head: str) -> tuple[int, float]:
+def train(folder: Path, memory_gb: float | None, settings: dict[str, str]) -> tuple[int, float]:
     """Time one epoch, from its first batch being asked for to its last being handed over."""
     batches, times = Feed.batches, []
 
@@ -148,7 +148,7 @@ def train(folder: Path, memory_gb: float | None, head: str) -> tuple[int, float]
 
     Feed.batches = timed
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        pipeline.fit_head(folder, head=head, epochs=1, batch_size=BATCH_SIZE, memory_gb=memory_gb)
+        pipeline.fit_head(folder, epochs=1, batch_size=BATCH_SIZE, memory_gb=memory_gb, **settings)
     return (len(times) - 1) * BATCH_SIZE, times[-1] - times[0]
 
 
@@ -166,8 +166,14 @@ def _peak() -> int:
 
 
 def main(
-    cap_gb: float = 2, head: str = "comfe", storage: str = "int8", folder: Path = Path()
+    cap_gb: float = 2,
+    head: str = "comfe",
+    recipe: str = "paper",
+    storage: str = "int8",
+    folder: Path = Path(),
 ) -> None:
+    """Random tokens have no regions to probe, so the recipe cannot be a grounded one."""
+    settings = {"head": head, "recipe": recipe}
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # As the command line does.
     with tempfile.TemporaryDirectory(dir=folder.absolute()) as scratch:
         large, small = Path(scratch, "large"), Path(scratch, "small")
@@ -176,9 +182,9 @@ def main(
         disk = disk_rate(large)
         results = {
             "feed alone, streamed": measure(drain, large),
-            "training, resident, a tenth": measure(train, small, None, head),
-            "training, streamed, a tenth": measure(train, small, 0, head),
-            "training, streamed": measure(train, large, 0, head),
+            "training, resident, a tenth": measure(train, small, None, settings),
+            "training, streamed, a tenth": measure(train, small, 0, settings),
+            "training, streamed": measure(train, large, 0, settings),
         }
     disk_images = disk / (2 * view_bytes)
     rows = [

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+import warnings
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from fsspec.asyn import get_loop, sync
 from zarr.abc.store import RangeByteRequest
 from zarr.buffer import default_buffer_prototype
+from zarr.errors import ZarrUserWarning
 from zarr.storage import FsspecStore
 
 from cache.errors import PipelineError
@@ -21,9 +23,11 @@ LEASE_SECONDS = 60
 class Bucket:
     def __init__(self, url: str) -> None:
         self.location = url.rstrip("/")
-        options = {"use_listings_cache": False, "skip_instance_cache": True}
+        # Calls run on fsspec's loop, not Zarr's. Told so, fsspec closes its connections itself.
+        options = {"asynchronous": False, "use_listings_cache": False, "skip_instance_cache": True}
         try:
-            self._store = FsspecStore.from_url(self.location, storage_options=options)
+            with warnings.catch_warnings(action="ignore", category=ZarrUserWarning):
+                self._store = FsspecStore.from_url(self.location, storage_options=options)
         except (ImportError, ValueError) as error:
             raise PipelineError(
                 f"Cannot open {url}: {error}. For s3://, install the s3 extra."

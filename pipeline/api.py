@@ -74,6 +74,8 @@ def sweep(
     """
     if seeds < 1 or "seed" in (vary := vary or {}):
         raise PipelineError("Give the number of seeds, at least 1, as --seeds.")
+    if inert := vary.keys() & workspace.INERT:
+        raise PipelineError(f"{min(inert)} does not change the model. Leave it out of --vary.")
     combinations = [dict(zip(vary, v, strict=True)) for v in itertools.product(*vary.values())]
     first = params.settings(FitConfig, settings | combinations[0]).seed
     configs = [

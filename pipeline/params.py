@@ -23,7 +23,7 @@ Config = TypeVar("Config", EmbedConfig, FitConfig)
 def settings(kind: type[Config], given: dict[str, Any]) -> Config:
     """Combine the values in `given` that are not None with params.yaml and the defaults."""
     known = [entry.name for entry in fields(kind)]
-    stored = _section(SECTIONS[kind])
+    stored = _section(SECTIONS[kind], known)
     for source, names in ((f"in {PARAMS}", stored), ("given", given)):
         if unknown := [name for name in names if name not in known]:
             raise PipelineError(
@@ -46,7 +46,7 @@ def default_params() -> str:
     return "\n".join(lines) + "\n"
 
 
-def _section(name: str) -> dict[str, str]:
+def _section(name: str, known: list[str]) -> dict[str, str]:
     """Values stay text until their setting's type is known: YAML would take 1e-3 for a word."""
     if not PARAMS.exists():
         return {}
@@ -56,6 +56,10 @@ def _section(name: str) -> dict[str, str]:
         raise PipelineError(f"{PARAMS} is not valid YAML: {error}") from error
     if name not in sections and (typos := get_close_matches(name, sections, cutoff=0.85)):
         raise PipelineError(f"{PARAMS} has a section `{typos[0]}:`. Spell it `{name}:`.")
+    if name in sections and _is_unset(sections[name]) and (strays := sections.keys() & known):
+        raise PipelineError(
+            f"{min(strays)} in {PARAMS} is in no section. Indent it under `{name}:`."
+        )
     texts = {}
     for key, node in _entries(sections.get(name), f"settings under `{name}:`").items():
         if not isinstance(node, yaml.ScalarNode):

@@ -13,7 +13,7 @@ from stages.fit_head.config import FitConfig
 
 FEATURES, RUNS = Path("features"), Path("runs")
 LAST_CACHE, LAST_RUN = FEATURES / "last.json", RUNS / "last.json"
-UNNAMED = ("head", "recipe", "seed", "memory_gb", "checkpoint_seconds")
+INERT = ("memory_gb", "checkpoint_seconds")  # Settings that leave the model as it is.
 
 
 def point(pointer: Path, location: str | Path, **facts: Any) -> None:
@@ -42,7 +42,7 @@ def run_folder(features: str, config: FitConfig) -> Path:
     changed = [
         f"{name}{value}"
         for name, value in asdict(config).items()
-        if value is not None and name not in UNNAMED
+        if value is not None and name not in ("head", "recipe", "seed", *INERT)
     ]
     if len(changed) > 2:
         changed = [xxhash.xxh32_hexdigest(repr(changed).encode())]
@@ -65,7 +65,7 @@ def _last(pointer: Path, what: str, cure: str) -> str:
 def _follow(pointer: Path) -> str:
     try:
         return json.loads(pointer.read_bytes())["location"]
-    except (KeyError, TypeError, ValueError):
+    except (IsADirectoryError, KeyError, TypeError, ValueError):
         raise PipelineError(
             f"{pointer} is not a file that `pipeline embed --pointer` wrote. Name a cache's "
             "folder, or another file."

@@ -73,7 +73,7 @@ def sweep(
     **settings: Any,
 ) -> None:
     """Train several seeds or settings from one load of a cache, and tabulate their metrics."""
-    rows = api.sweep(features, seeds=seeds, vary=dict(map(_choices, vary or ())), **settings)
+    rows = api.sweep(features, seeds=seeds, vary=_choices(vary or []), **settings)
     for row in rows:
         if as_json:
             print(json.dumps(row))
@@ -86,11 +86,16 @@ def sweep(
         print()
 
 
-def _choices(text: str) -> tuple[str, list[Any]]:
-    name, _, values = text.partition("=")
-    name = name.strip().replace("-", "_")
-    if not values or name not in FitConfig.__dataclass_fields__:
-        raise PipelineError(
-            f"--vary {text} should name a setting of fit-head and its values, as in parts=4,8."
-        )
-    return name, [from_text(FitConfig, name, value.strip()) for value in values.split(",")]
+def _choices(texts: list[str]) -> dict[str, list[Any]]:
+    choices = {}
+    for text in texts:
+        name, _, values = text.partition("=")
+        name = name.strip().replace("-", "_")
+        if not values or name not in FitConfig.__dataclass_fields__:
+            raise PipelineError(
+                f"--vary {text} should name a setting of fit-head and its values, as in parts=4,8."
+            )
+        if name in choices:
+            raise PipelineError(f"--vary names {name} twice. Give its values once, with commas.")
+        choices[name] = [from_text(FitConfig, name, value.strip()) for value in values.split(",")]
+    return choices

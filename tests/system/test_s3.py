@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import uuid
 from pathlib import Path
 
@@ -67,7 +68,9 @@ def test_a_caches_whole_life(s3, url, embed, fixed_photos, fixed_store, passes):
 
     chunk = "test/eval/tokens/c.0.0.0"
     s3.pipe(f"{url}/{chunk}", b"short")
-    assert manage.verify(url) == [f"{chunk} is truncated"]
+    command = [sys.executable, "-m", "pipeline", "cache", "verify", url]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.stdout, len(done.stderr.splitlines())) == (f"{chunk} is truncated\n", 1), done
     passes()
     embed(fixed_photos, url)
     assert (passes(), manage.verify(url)) == (6, [])
