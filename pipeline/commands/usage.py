@@ -56,7 +56,9 @@ def predict(
     elif as_json:
         deque(rows, maxlen=0)
     else:
-        print_table([("path", "label", "confidence", "novelty", "", "next"), *map(_cells, rows)])
+        print_table(
+            [("path", "label", "confidence", "novelty", "unsure", "runners-up"), *map(_cells, rows)]
+        )
     job.check()
 
 
@@ -105,6 +107,6 @@ def _cells(row: "Prediction") -> tuple[str, ...]:
         row.label,
         f"{row.confidence:.1%}",
         f"{row.novelty:.2f}",
-        "unsure" if row.unsure else "",
+        "yes" if row.unsure else "no",
         ", ".join(f"{label} {chance:.0%}" for label, chance in rivals if chance >= LEAST_SHOWN),
     )

@@ -14,7 +14,7 @@ PANEL = (480, 440)  # The most that a photo takes.
 MARGIN, GAP, HEADER, CAPTION = 32, 20, 104, 34
 WIDTH = 2 * MARGIN + 3 * PANEL[0] + 2 * GAP
 COLUMN = (WIDTH - 2 * MARGIN - 2 * GAP) // N_COLUMNS
-TILE_STEP = TILE + 4
+TILE_STEP, ROW = TILE + 4, CAPTION + TILE + 10
 RULE, WARNING = "#dfe3e8", "#b3410c"
 
 
@@ -34,24 +34,20 @@ def compose(
 ) -> Image.Image:
     top = HEADER + CAPTION + max(panel.height for panel in panels.values()) + GAP
     n_rows = -(-len(parts) // N_COLUMNS)
-    sheet = Image.new("RGB", (WIDTH, top + CAPTION + n_rows * (TILE + GAP) + GAP), "white")
+    sheet = Image.new("RGB", (WIDTH, top + CAPTION + n_rows * ROW + GAP), "white")
     draw = ImageDraw.Draw(sheet)
     _header(draw, prediction)
     for place, (title, panel) in enumerate(panels.items()):
         x = MARGIN + place * (PANEL[0] + GAP)
         write(draw, (x, HEADER + 4), title, font(18, bold=True), PANEL[0])
         sheet.paste(panel, (x, HEADER + CAPTION))
-    if not parts:
-        write(draw, (MARGIN, top), "No part is in evidence.", font(18), COLUMN, FAINT)
+    heading = "Each part's vote" if parts else "No part is in evidence"
+    if any(part.exemplars for part in parts):
+        heading += ", and the training photos that it looks like"
+    write(draw, (MARGIN, top + 4), heading, font(18, bold=True), WIDTH)
     for place, part in enumerate(parts):
         row, column = divmod(place, N_COLUMNS)
-        x = MARGIN + column * (COLUMN + 2 * GAP)
-        if row == 0:
-            write(draw, (x, top + 4), "This part…", font(18, bold=True), COLUMN)
-            if any(other.exemplars for other in parts):
-                at = x + COLUMN - N_EXEMPLARS * TILE_STEP, top + 4
-                write(draw, at, "…looks like these training photos", font(18, bold=True), COLUMN)
-        _part_row(sheet, x, top + CAPTION + row * (TILE + GAP), part)
+        _part_row(sheet, MARGIN + column * (COLUMN + 2 * GAP), top + CAPTION + row * ROW, part)
     return sheet
 
 
@@ -67,17 +63,19 @@ def _header(draw: ImageDraw.ImageDraw, prediction: Prediction) -> None:
 
 
 def _part_row(sheet: Image.Image, x: int, y: int, part: Part) -> None:
-    draw, left = ImageDraw.Draw(sheet), x + TILE + 12
-    exemplars_at = x + COLUMN - N_EXEMPLARS * TILE_STEP
-    width = exemplars_at - left - 12
-    sheet.paste(part.close_up, (x, y))
+    draw, top = ImageDraw.Draw(sheet), y + CAPTION
+    badge(draw, (x + 13, y + 15), part.number - 1, radius=13)
+    write(draw, (x + 34, y + 5), part.label, font(17, bold=True), COLUMN - 34)
+    left, exemplars_at = x + TILE + 14, x + COLUMN - N_EXEMPLARS * TILE_STEP
+    width = exemplars_at - left - 14
+    sheet.paste(part.close_up, (x, top))
     for place, exemplar in enumerate(part.exemplars):
-        sheet.paste(exemplar, (exemplars_at + place * TILE_STEP, y))
-    badge(draw, (left + 13, y + 15), part.number - 1, radius=13)
-    write(draw, (left + 34, y + 6), f"votes {part.vote:.0%}", font(17), width - 34)
-    write(draw, (left, y + 38), part.label, font(15, bold=True), width)
-    draw.rectangle((left, y + 66, left + width, y + 73), RULE)
-    draw.rectangle((left, y + 66, left + width * part.vote, y + 73), colour(part.number - 1))
-    write(draw, (left, y + 84), f"{part.say:.0%} of the say", font(15), width, FAINT)
+        sheet.paste(exemplar, (exemplars_at + place * TILE_STEP, top))
+    write(draw, (left, top), f"votes {part.vote:.0%}", font(17), width)
+    draw.rectangle((left, top + 26, left + width, top + 33), RULE)
+    draw.rectangle((left, top + 26, left + width * part.vote, top + 33), colour(part.number - 1))
+    write(draw, (left, top + 44), f"weight {part.say:.0%}", font(15), width, FAINT)
     if part.prototype:
-        write(draw, (left, y + 105), f"prototype {part.prototype}", font(15), width, FAINT)
+        write(draw, (left, top + 66), f"prototype {part.prototype}", font(15), width, FAINT)
+    if part.exemplars:
+        write(draw, (left, top + TILE - 22), "looks like  →", font(17), width)

@@ -19,7 +19,7 @@ from stages.explain.lettering import badge
 
 TILE = 128  # A close-up's side.
 CLOSE_UP_MARGIN, CLOSEST = 1.3, 0.35  # Of the part's extent, and of the photo's short side.
-TINT, SHADE, VEIL = 0.55, 0.5, 0.8
+TINT, SHADE, VEIL = 0.55, 0.4, 0.8
 EVIDENCE_COLOUR = "#ffb000"
 
 Size = tuple[int, int]

@@ -38,7 +38,7 @@ class Suspects:
         """The least believed first."""
         doubted = np.argsort(self._belief)[:N_CANDIDATES]
         doubted = np.sort(doubted[np.isfinite(self._belief[doubted])])
-        means, found = F.normalize(self._sums, dim=-1), []
+        means, found = F.normalize(self._sums, dim=-1), list[Suspect]()
         for ids, _, verdict in verdicts(self._model, self._corpus, doubted):
             labels, vectors = self._labels[ids, None], describe(verdict.reading).cpu()
             rivals = verdict.probabilities.cpu().scatter(1, labels, -1).argmax(1)

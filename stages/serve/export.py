@@ -114,7 +114,7 @@ def _is_ours(path: Path) -> bool:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter warns of its own deprecations and optional packages, which no user can act on."""
+    """The exporter warns of its own deprecations, which no user can act on."""
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)

@@ -27,15 +27,15 @@ def random_like(regions: Regions, generator: torch.Generator) -> Regions:
 
 
 def corners(n_patches: int) -> Bool[Tensor, " patch"]:
-    return _centres(n_patches).abs().amin(-1) > 1 - 2 * CORNER_SHARE
+    return _centres(n_patches).abs().amin(-1) >= 1 - 2 * CORNER_SHARE
 
 
 def middle(n_patches: int) -> Bool[Tensor, " patch"]:
-    return _centres(n_patches).abs().amax(-1) < 1 - 2 * CORNER_SHARE
+    return _centres(n_patches).abs().amax(-1) <= 1 - 2 * CORNER_SHARE
 
 
 def objects(truth: Truth, ids: np.ndarray, affine: Affine, n_patches: int) -> Regions:
-    """The patches that touch each image's mask, or else its box. None, for an image without."""
+    """The patches that touch each image's mask, or else its box."""
     side = math.isqrt(n_patches) * POINTS_PER_PATCH
     points = transform(affine, grid(side, affine.device)[None])
     covered = torch.zeros(len(ids), side**2)

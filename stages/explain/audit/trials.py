@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -37,7 +37,8 @@ class Sample:
     labels: Int[np.ndarray, " photo"]
     donors: Int[np.ndarray, " photo"]  # Places in the sample.
     answers: Int[np.ndarray, " photo"]
-    regions: dict[str, Regions]  # `evidence` if the head has maps; `object` if the set marks it.
+    # `evidence`, if the head has maps. `object`, if the data set marks it, or else `centre`.
+    regions: dict[str, Regions]
     likeness: float
 
 
@@ -72,19 +73,19 @@ def _sample(model: Model, corpus: Corpus, n_photos: int) -> Sample:
     all_labels = corpus.labels(model.card.classes)
     ids = _choose(corpus, all_labels, model.head.absent.cpu().numpy(), n_photos)
     labels, n_patches = all_labels[ids], model.head.shape.n_patches
-    zones = torch.stack([regions.middle(n_patches), regions.corners(n_patches)]).float()
     pieces = [
-        (v.probabilities.argmax(1), v.reading.evidence, views.affine, zones @ views.tokens.cpu())
+        (v.probabilities.argmax(1), v.reading.evidence, views.affine, _likeness(views.tokens))
         for _, views, v in verdicts(model, corpus, ids)
     ]
-    answers, evidence, affine, pooled = (torch.cat(c).cpu() for c in zip(*pieces, strict=True))
+    answers, evidence, affine, likeness = (torch.cat(c).cpu() for c in zip(*pieces, strict=True))
     found = {"evidence": evidence > IN_EVIDENCE} if model.head.explains else {}
-    if corpus.annotations is not None:
-        objects = regions.objects(Truth(corpus.annotations), ids, affine, n_patches)
-        found |= {"object": objects} if objects.any() else {}
-    rng = np.random.default_rng(SEED)
-    donors = np.array([rng.choice(np.flatnonzero(labels != label)) for label in labels])
-    return Sample(ids, labels, donors, answers.numpy(), found, _likeness(*pooled.unbind(1)))
+    truth = corpus.annotations and Truth(corpus.annotations)
+    if truth and (objects := regions.objects(truth, ids, affine, n_patches)).any():
+        found["object"] = objects
+    else:
+        found["centre"] = ~regions.corners(n_patches).expand(len(ids), -1)
+    donors = _donors(labels, is_right=answers.numpy() == labels)
+    return Sample(ids, labels, donors, answers.numpy(), found, float(likeness.mean()))
 
 
 def _choose(corpus: Corpus, labels: np.ndarray, absent: np.ndarray, n_photos: int) -> np.ndarray:
@@ -104,6 +105,13 @@ def _choose(corpus: Corpus, labels: np.ndarray, absent: np.ndarray, n_photos: in
             "Add photos, and run `pipeline embed` again."
         )
     return ids
+
+
+def _donors(labels: Int[np.ndarray, " photo"], is_right: Bool[np.ndarray, " photo"]) -> np.ndarray:
+    """For each photo, a random one of another class: if possible, one that the model gets right."""
+    rng = np.random.default_rng(SEED)
+    merits = ((labels != label) * (1 + is_right + rng.random(len(labels))) for label in labels)
+    return np.array([merit.argmax() for merit in merits])
 
 
 def _answers(network: Network, album: Album, sample: Sample) -> dict[str, np.ndarray]:
@@ -143,8 +151,8 @@ def _skill(answers: Int[np.ndarray, " photo"], labels: Int[np.ndarray, " photo"]
     return float(((answers == labels).mean() - chance) / (1 - chance))
 
 
-def _likeness(
-    middles: Float[Tensor, "photo width"], corners: Float[Tensor, "photo width"]
-) -> float:
-    """How alike a photo's middle and corners are, once what all photos share is taken away."""
-    return float(F.cosine_similarity(middles - middles.mean(0), corners - corners.mean(0)).mean())
+def _likeness(tokens: Float[Tensor, "batch patch width"]) -> Float[Tensor, " batch"]:
+    """How well even the middle's odder patches are matched in the corners: high for a texture."""
+    units, n_patches = F.normalize(tokens, dim=-1), tokens.shape[1]
+    cosines = units[:, regions.middle(n_patches)] @ units[:, regions.corners(n_patches)].mT
+    return cosines.amax(-1).quantile(0.25, dim=1)

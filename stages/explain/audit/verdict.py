@@ -12,9 +12,10 @@ from stages.fit_head.folder import AUDIT
 LEAST_PHOTOS, LEAST_SKILL = 12, 15  # With less, no edit can show anything.
 LEAST_DRAG = 25  # Of swapped photos, that take the class of what is outside the region.
 CORNERS_SUFFICE = 0.7  # Their skill alone, as a share of the whole photo's.
-ALL_OBJECT_LIKENESS = 75
+ALL_OBJECT_LIKENESS = 60
 MOST_OF_FRAME = 75
 LEAST_GAP = 10  # In points of accuracy, between the evidence and a random region.
+ADVICE = "Look for a background or a mark that goes with the labels."
 
 Verdict = Literal["shortcut", "unfaithful", "inconclusive", "sound"]
 GRAVEST_FIRST: tuple[Verdict, ...] = ("shortcut", "unfaithful", "inconclusive", "sound")
@@ -73,27 +74,34 @@ def _by_object(f: Figures) -> Finding:
         f"{f['follows_outside_object']:.0f}%."
     )
     if _is_dragged(f, "object"):
-        advice = "Look for a background or a mark that goes with the labels."
         return Finding(
-            "shortcut", f"The model relies on what is around the object. {test} {advice}"
+            "shortcut", f"The model relies on what is around the object. {test} {ADVICE}"
         )
     return Finding("sound", f"The model relies on the object. {test}")
 
 
 def _by_corners(f: Figures) -> Finding:
+    """Without marked objects: a mark there overrules the rest, and a background suffices there."""
+    if _is_dragged(f, "centre"):
+        return Finding(
+            "shortcut",
+            "The model relies on the frame's corners. With only those taken from a photo of "
+            f"another class, {f['follows_outside_centre']:.0f}% of answers change to that class. "
+            + ADVICE,
+        )
     test = (
         f"From the frame's corners alone it is right on {f['corners_kept']:.0f}% of photos, "
         f"against {f['whole']:.0f}% from the whole."
     )
     if f["corners_kept_skill"] < CORNERS_SUFFICE * f["whole_skill"]:
+        if "follows_centre" not in f:
+            text = "The model is right on too few of these photos to rule out a shortcut."
+            return Finding("inconclusive", text)
         return Finding("sound", f"The model needs the middle of the photo. {test}")
     if f["likeness"] >= ALL_OBJECT_LIKENESS:
         why = "That is to be expected: these photos look alike from edge to edge, as textures do."
         return Finding("sound", f"The model finds the class all over the photo. {test} {why}")
-    advice = (
-        "Unless the classes are places, look for a background or a mark that goes with the labels."
-    )
-    return Finding("shortcut", f"The model does not need the middle of the photo. {test} {advice}")
+    return Finding("shortcut", f"The model does not need the middle of the photo. {test} {ADVICE}")
 
 
 def _faithfulness(f: Figures) -> Finding:

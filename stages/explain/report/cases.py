@@ -1,5 +1,6 @@
 """The photos that a report shows one by one, and their pictures."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,8 @@ from stages.explain.report.contents import Record
 from stages.explain.survey import Survey
 from stages.fit_head.corpus import Corpus
 
-N_EXAMPLES, N_MISTAKES, N_SUSPECTS = 12, 24, 24
-THUMBNAIL = (360, 300)
+N_EXAMPLES, N_MISTAKES, N_SUSPECTS = 6, 18, 24
+THUMBNAIL = (420, 340)
 
 
 def cases(
@@ -26,7 +27,7 @@ def cases(
     ids, answers = found.ids[by_confidence], found.top[by_confidence, 0]
     is_right = answers == survey.labels[ids]
     answer_to = dict(zip(ids.tolist(), answers.tolist(), strict=True))
-    groups = {
+    groups: dict[str, Sequence[tuple[int, int]]] = {
         "examples": [(id, answer_to[id]) for id in _typical(ids[is_right], survey.labels)],
         "mistakes": [(id, answer_to[id]) for id in ids[~is_right][:N_MISTAKES].tolist()],
         "suspects": survey.suspects[:N_SUSPECTS],

@@ -1,0 +1,98 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import pipeline
+from stages.evaluate.predictions import verdicts
+from stages.explain import run as stage
+from stages.explain.exemplars import NONE, Exemplars
+from stages.explain.parts import claims
+from stages.fit_head.model import Model
+from tests import tiny
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def contents(run):
+    return json.loads((run / "report" / "contents.json").read_bytes())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"head": "comfe", "recipe": "paper"}, {"head": "pdiscoformer"}, {"head": "linear"}],
+    ids=str,
+)
+def test_every_head_gets_a_report_that_agrees_with_evaluate(own_run, settings):
+    run = own_run(**settings)
+    before = files(run)
+    assert pipeline.explain(run) == run / "report" / "index.html"
+    assert before.items() <= files(run).items()
+    assert (run / "exemplars").exists() == (settings.get("head") != "linear")
+    assert (contents(run)["pruning"] is None) == (settings.get("head", "comfe") != "comfe")
+    metrics = pipeline.evaluate(run)
+    for name in ("top1", "mean_class_accuracy", "ece", "unsure"):
+        assert contents(run)[name] == pytest.approx(metrics[name], abs=1e-2)
+
+
+def test_exemplars_are_those_that_a_search_in_memory_finds(own_run):
+    run = own_run()
+    pipeline.explain(run)
+    model = Model.load(run, torch.device("cpu"))
+    corpus, head, n_parts = model.open_features(), model.head, model.head.recipe.parts
+    index = Exemplars.load(run, model.checksum).index
+    ((ids, _, (reading, *_)),) = verdicts(model, corpus, corpus.ids("train"))
+    present = claims(reading.maps[..., :n_parts], reading.evidence).amax(1) > 0
+    similarity = head.by_class(head.prototype_similarity(reading.vectors[:, :n_parts]))
+    best = similarity.where(present[..., None, None], -torch.inf).amax(1).numpy()
+    kept = head.by_class(torch.tensor(index.kept)).numpy()
+    assert kept.any(1).all()
+    for (label, prototype), is_kept in np.ndenumerate(kept):
+        members = corpus.labels(corpus.classes)[ids] == label
+        expected = ids[members][np.argsort(-best[members, label, prototype])][: 4 * is_kept]
+        found = index.ids[(index.labels == label) & (index.prototypes == prototype)]
+        assert found.tolist() == expected.tolist()
+    assert (index.prototypes == NONE).any()
+
+
+def test_another_models_exemplars_and_audit_are_ignored(own_run):
+    old, new = own_run(), own_run(head="pdiscoformer")
+    pipeline.audit(old), pipeline.explain(old)
+    shutil.copytree(old / "exemplars", new / "exemplars"), shutil.copy(old / "audit.json", new)
+    explanation = pipeline.Classifier.load(new).explain(tiny.draw_photo("red", 500))
+    assert explanation.parts and not any(part.exemplars for part in explanation.parts)
+    assert "Not audited" in pipeline.explain(new).read_text()
+    assert "Not audited" not in (old / "report" / "index.html").read_text()
+
+
+def test_a_failure_leaves_the_old_report_whole(own_run, monkeypatch):
+    run = own_run()
+    pipeline.explain(run)
+    before = files(run)
+    monkeypatch.setattr(stage.page, "write_report", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        pipeline.explain(run)
+    assert files(run) == before
+
+
+def test_moved_photos_are_asked_for_and_a_wrong_label_is_found(
+    tmp_path, tiny_photos, tiny_settings
+):
+    photos = shutil.copytree(tiny_photos, tmp_path / "photos")
+    tiny.draw_photo("red", 500).save(photos / "train" / "blue" / "really-red.jpg")
+    pipeline.embed(photos, views=1, **tiny_settings)
+    run = pipeline.fit_head(epochs=20, batch_size=16)
+    moved = photos.rename(tmp_path / "moved")
+    with pytest.raises(pipeline.PipelineError, match="--photos"):
+        pipeline.explain()
+    pipeline.explain(photos=moved)
+    first = contents(run)["suspects"][0]
+    assert (first["path"], first["label"], first["answer"]) == ("train/blue/really-red.jpg", 0, 2)
+
+    tiny.draw_photo("red", 501).save(moved / first["path"])
+    with pytest.raises(pipeline.PipelineError, match="is not the photo"):
+        pipeline.explain(photos=moved)
