@@ -53,7 +53,7 @@ class Storage(Protocol):
 
 def open_storage(location: str | Path) -> Storage:
     if "://" not in str(location):
-        return Folder(Path(location))
+        return Folder(Path(location).expanduser())
     from cache.remote import Bucket
 
     return Bucket(str(location))

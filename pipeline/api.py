@@ -36,7 +36,7 @@ def embed(
     if "train" in manifest.counts:
         workspace.point(workspace.LAST_CACHE, location)
     if pointer:
-        workspace.point(Path(pointer), location, manifest=asdict(manifest))
+        workspace.point(Path(pointer).expanduser(), location, manifest=asdict(manifest))
     return location
 
 
@@ -103,7 +103,7 @@ def _fit(features: Place, configs: Sequence[FitConfig], out: Place = None) -> li
     from stages.fit_head.processes import rank
     from stages.fit_head.run import fit_heads
 
-    runs = [Path(out or workspace.run_folder(location, config)) for config in configs]
+    runs = [Path(out or workspace.run_folder(location, config)).expanduser() for config in configs]
     for run in fit_heads(Corpus(location), list(zip(configs, runs, strict=True))):
         if rank() == 0:
             workspace.point(workspace.LAST_RUN, run)

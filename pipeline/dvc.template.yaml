@@ -8,7 +8,7 @@ stages:
     params:
       - embed
     outs:
-      - features/dvc.json: {cache: false, persist: true}
+      - features/dvc.json: {persist: true}
 
   fit-head:
     cmd: pipeline fit-head --features features/dvc.json --out runs/dvc
@@ -37,6 +37,7 @@ stages:
     deps:
       - runs/dvc/model.json
     outs:
+      - runs/dvc/exemplars: {persist: true}
       - runs/dvc/report: {persist: true}
 
 plots:

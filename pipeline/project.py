@@ -10,7 +10,7 @@ from cache.errors import PipelineError
 from pipeline.params import PARAMS, default_params
 from stages.console import note
 
-IGNORED = ("/data/", "/features/", "/runs/")
+IGNORED = ("/data/", "/features/", "/runs/", "/dvc_plots/")
 
 
 def init() -> None:

@@ -28,11 +28,12 @@ def find_cache(features: str | Path | None) -> str:
     """`features` is a cache, a file that points to one, or None for the last one."""
     if features is None:
         return _last(LAST_CACHE, "cache", "`pipeline embed`, or pass --features")
-    return _follow(Path(features)) if Path(features).is_file() else str(features)
+    path = Path(features).expanduser()
+    return _follow(path) if path.is_file() else str(features)
 
 
 def find_run(run: str | Path | None) -> Path:
-    return Path(run or _last(LAST_RUN, "run", "`pipeline fit-head`, or pass --run"))
+    return Path(run or _last(LAST_RUN, "run", "`pipeline fit-head`, or pass --run")).expanduser()
 
 
 def run_folder(features: str, config: FitConfig) -> Path:
@@ -46,7 +47,7 @@ def run_folder(features: str, config: FitConfig) -> Path:
     ]
     if len(changed) > 2:
         changed = [xxhash.xxh32_hexdigest(repr(changed).encode())]
-    cache = Path(features).absolute()
+    cache = Path(features).expanduser().absolute()
     name = cache.name
     if cache.parent != FEATURES.absolute():  # Caches elsewhere may share a name.
         name += "-" + xxhash.xxh32_hexdigest(str(cache).encode())[:4]

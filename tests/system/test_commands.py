@@ -69,6 +69,15 @@ def test_cache_ls_verify_and_rm(cli, fixed_store):
     assert list(Path("features").iterdir()) == [Path("features/notes.txt")]
 
 
+def test_a_tilde_that_the_shell_left_means_home(cli, embed, photos, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path("home").absolute()))
+    cli(f"embed --dataset photos {flags(embed.settings)} --out=~/cache")
+    cli(f"fit-head --features=~/cache --out=~/run {flags(FIT)}")
+    assert cli("evaluate --run=~/run")[0] == 0
+    assert Path("home/run/metrics.json").exists()
+    assert not Path("~").exists()
+
+
 def test_a_sweep_prints_a_table_for_each_setting(cli, store):
     code, table, _ = cli("sweep --features store --head linear --seeds 2 --vary epochs=1,2")
     titles = [line.split()[:3] for line in table.splitlines() if line.startswith("epochs")]
