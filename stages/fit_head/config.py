@@ -20,7 +20,7 @@ def _weight(term: str) -> Any:
 class FitConfig:
     head: str = setting("comfe", "comfe, pdiscoformer or linear.", choices=HEADS)
     recipe: str | None = setting(
-        None, "For comfe, grounded or paper. For pdiscoformer, paper, grounded or pdisconet."
+        None, "For comfe, grounded or paper. For pdiscoformer, grounded, paper or pdisconet."
     )
     parts: int | None = setting(
         None, "Parts to find; in ComFe's paper recipe, components.", least=1, most=64
@@ -43,7 +43,7 @@ class FitConfig:
     prototypes_per_class: int | None = setting(None, "ComFe's prototypes for each class.", least=1)
     patch_temperature: float | None = setting(None, "τ1, of patches to components.", least=1e-3)
     class_temperature: float | None = setting(None, "τ2, of components to prototypes.", least=1e-3)
-    label_smoothing: float | None = setting(None, "ComFe's label smoothing.", least=0, most=0.99)
+    label_smoothing: float | None = setting(None, "Of the class targets.", least=0, most=0.99)
     background_class: bool | None = setting(None, "Whether ComFe's paper recipe has one.")
     dropout: float | None = setting(
         None, "In ComFe's decoder, or of whole parts.", least=0, most=0.9

@@ -47,8 +47,8 @@ class Corpus(Cache):
 
     @cached_property
     def token_shape(self) -> tuple[int, int]:
-        """Patches and width."""
-        _, views = next(self.views(np.zeros(1, int), torch.device("cpu")))
+        """Patches and width, read from a training image."""
+        _, views = next(self.views(self.ids("train")[:1], torch.device("cpu")))
         return views.tokens.shape[1], views.tokens.shape[2]
 
     def labels(self, classes: list[str]) -> np.ndarray:

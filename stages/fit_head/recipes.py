@@ -68,8 +68,8 @@ _GROUNDED = Recipe(
         "part_prior": 2.0,
     },
     epochs=10,
-    least_steps=400,
-    learning_rate=1e-3,
+    least_steps=250,
+    learning_rate=1.5e-3,
     schedule="cosine",
     clip=1.0,
     parts=8,
@@ -77,7 +77,7 @@ _GROUNDED = Recipe(
     layers=1,
     attention_heads=4,
     hidden=384,
-    class_temperature=0.05,
+    class_temperature=0.1,
     background_class=False,
 )
 _COMFE = Recipe("comfe", "paper", "comfe", dict.fromkeys(_COMFE_TERMS, 1.0), epochs=50)
@@ -95,11 +95,17 @@ _PDISCOFORMER = Recipe(
     clip=2.0,
     parts=8,
     dropout=0.3,
+    label_smoothing=0.0,
 )
 _PDISCO_GROUNDED = replace(
     _PDISCOFORMER,
     name="grounded",
-    weights=dict.fromkeys(_PDISCO_TERMS, 1.0) | dict.fromkeys(_PRIOR_TERMS, 2.0),
+    weights=_PDISCOFORMER.weights | dict.fromkeys(_PRIOR_TERMS, 2.0),
+    epochs=12,
+    learning_rate=2e-2,
+    schedule="cosine",
+    weight_decay=0.1,
+    label_smoothing=0.1,
 )
 _PDISCONET = replace(
     _PDISCOFORMER,
@@ -123,7 +129,7 @@ _LINEAR = Recipe(
 # A head's first recipe is its default.
 RECIPES = {
     (recipe.head, recipe.name): recipe
-    for recipe in (_GROUNDED, _COMFE, _PDISCOFORMER, _PDISCO_GROUNDED, _PDISCONET, _LINEAR)
+    for recipe in (_GROUNDED, _COMFE, _PDISCO_GROUNDED, _PDISCOFORMER, _PDISCONET, _LINEAR)
 }
 
 # The loss terms that each network offers, and the settings that mean something to it.
@@ -139,6 +145,6 @@ _PROTOTYPES = ("prototypes_per_class", "class_temperature", "label_smoothing")
 TUNABLE = {
     "grounded": (*_ANY, *_DECODER, *_PROTOTYPES, "backgrounds"),
     "comfe": (*_ANY, *_DECODER, *_PROTOTYPES, "background_class"),
-    "pdiscoformer": (*_ANY, "parts", "dropout"),
+    "pdiscoformer": (*_ANY, "parts", "dropout", "label_smoothing"),
     "linear": _ANY,
 }

@@ -15,6 +15,7 @@ from stages.fit_head.heads.decoder import FoldedLayer
 from stages.fit_head.recipes import Recipe
 
 QUERY_SCALE = 0.3
+PROTOTYPE_SCALE = 0.2  # Only their direction counts, and short ones turn faster.
 FAINTEST = 1e-6
 
 
@@ -26,6 +27,7 @@ class Grounded(PrototypeHead):
         # Each component starts as the mean of the patches that it attends to. A random decoder
         # takes thousands of steps to learn that much.
         with torch.no_grad():
+            self.prototypes *= PROTOTYPE_SCALE
             self.queries *= QUERY_SCALE
             self.query_positions *= QUERY_SCALE
             for layer in cast(list[FoldedLayer], self.layers):

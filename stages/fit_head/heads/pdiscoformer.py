@@ -33,7 +33,9 @@ class PDiscoFormer(Head):
         maps, parts = reading.maps, reading.maps[..., :-1]
         prior = self.priors(views.tokens) if self.recipe.needs_priors else None
         return {
-            "classification": lambda: F.cross_entropy(reading.logits, labels),
+            "classification": lambda: F.cross_entropy(
+                reading.logits, labels, label_smoothing=self.recipe.label_smoothing
+            ),
             "presence": lambda: losses.presence(parts),
             "background_presence": lambda: losses.background_presence(maps[..., -1:]),
             "total_variation": lambda: losses.total_variation(maps),

@@ -1,0 +1,153 @@
+"""Studies of quality that `pipeline sweep` cannot make by itself.
+
+python -m benchmarks.quality storage CACHE    what fewer bits and views cost (CACHE: int8, 4 views)
+python -m benchmarks.quality codes CACHE      how well other codes would keep the tokens
+python -m benchmarks.quality small CACHE      2 classes, 5 images a class, and 50 to 1
+python -m benchmarks.quality novelty CACHE FOREIGN_CACHE
+"""
+
+import itertools
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numcodecs import Zstd
+from torch import Tensor
+from torch.nn import functional as F
+
+from benchmarks.derived import UNUSED, fold, rank_in_class, with_splits, with_storage
+from cache.quantisers import QUANTISERS, int4
+from stages.devices import best_device
+from stages.evaluate.predictions import verdicts
+from stages.evaluate.run import evaluate
+from stages.evaluate.scores import detection
+from stages.fit_head.config import FitConfig
+from stages.fit_head.corpus import Corpus
+from stages.fit_head.model import Model
+from stages.fit_head.run import fit_heads
+
+SHOWN = ("top1", "mean_class_accuracy", "part_nmi", "part_ari", "keypoint_recall", "box_precision")
+N_UNSEEN = 10
+
+
+def fit(corpus: Corpus, scratch: Iterator[Path], **settings: Any) -> Path:
+    (run,) = fit_heads(corpus, [(FitConfig(**settings), next(scratch))])
+    return run
+
+
+def report(title: str, runs: list[Path]) -> None:
+    results = [evaluate(run)[1] for run in runs]
+    figures = {name: [r[name] for r in results] for name in SHOWN if name in results[0]}
+    cells = (f"{name} {np.mean(values):.2f}" for name, values in figures.items())
+    print(title, *cells, f"each top1 {figures['top1']}", sep=" | ", flush=True)
+
+
+def storage(scratch: Iterator[Path], corpus: Corpus) -> None:
+    """Three-fold cross-validation on the training split."""
+    stored = {"int8": corpus, "int4": with_storage(corpus, next(scratch), "int4")}
+    for name, n_views in (("int8", 4), ("int4", 2), ("int4", 1), ("int4", 0)):
+        folds = [
+            with_splits(stored[name], next(scratch), fold(corpus, n), n_views) for n in range(3)
+        ]
+        shards = folds[0].shards("eval", corpus.ids("train")[0]).values()
+        size = (1 + n_views) * sum(shard.row_bytes for shard in shards)
+        runs = [fit(cut, scratch, seed=seed) for seed, cut in enumerate(folds)]
+        report(f"{name}, {n_views} views, {size / 1000:.0f} kB", runs)
+
+
+def codes(scratch: Iterator[Path], corpus: Corpus) -> None:
+    tokens = next(corpus.views(corpus.ids("train"), torch.device("cpu")))[1].tokens
+    mean, spread = tokens.mean(1, keepdim=True), tokens.std(1, keepdim=True)
+    rotation = torch.linalg.qr(torch.randn(tokens.shape[2], tokens.shape[2]))[0]
+
+    def rounded(values: Tensor, levels: Tensor) -> Tensor:
+        scale = values.square().mean(-1, keepdim=True).sqrt()
+        return scale * levels[torch.bucketize(values / scale, (levels[1:] + levels[:-1]) / 2)]
+
+    def standardised(levels: Tensor) -> Tensor:
+        return rounded((tokens - mean) / spread, levels) * spread + mean
+
+    def uniform(bits: int, step: float) -> Tensor:
+        return (torch.arange(2**bits) - (2**bits - 1) / 2) * step
+
+    codebook, normal = uniform(4, int4.STEP), torch.randn(100_000)
+    for _ in range(100):  # Lloyd's algorithm.
+        cells = torch.bucketize(normal, (codebook[1:] + codebook[:-1]) / 2)
+        codebook = cells.bincount(normal) / cells.bincount()
+    for name, restored in {
+        "4 bits, plain": rounded(tokens, uniform(4, int4.STEP)),
+        "4 bits, centred, rotated": rounded((tokens - mean) @ rotation, uniform(4, int4.STEP))
+        @ rotation.T
+        + mean,
+        "4 bits, standardised (int4)": int4.decode(int4.encode(tokens), torch.float32),
+        "4 bits, standardised, codebook": standardised(codebook),
+        "3 bits, standardised": standardised(uniform(3, 0.586)),
+        "2 bits, standardised": standardised(uniform(2, 0.996)),
+    }.items():
+        print(f"{name}: cosine {F.cosine_similarity(restored, tokens, dim=-1).mean():.4f}")
+    for name, quantiser in QUANTISERS.items():
+        packed = quantiser.encode(tokens)["tokens"].numpy()
+        print(f"zstd saves {1 - len(Zstd(3).encode(packed)) / packed.nbytes:.1%} of {name}")
+
+
+def small(scratch: Iterator[Path], corpus: Corpus) -> None:
+    rank, labels = rank_in_class(corpus), corpus.labels(corpus.classes)
+    given = corpus.images["split"].to_numpy()
+    probed = corpus.images["probes_row"].is_valid().to_numpy()
+    for label in range(len(corpus.classes)):  # Embed would probe a small set's every image.
+        members = np.flatnonzero((labels == label) & (rank >= 0))
+        rank[members[np.lexsort((rank[members], ~probed[members]))]] = np.arange(len(members))
+    for title, n_classes, most in (
+        ("2 classes", 2, 50),
+        ("5 images a class", len(corpus.classes), 5),
+        ("50 to 1", 4, np.where(labels % 2, 5, 250)),
+    ):
+        splits = np.where((labels < n_classes) & (rank < most), given, UNUSED).astype(str)
+        cut = with_splits(corpus, next(scratch), splits)
+        for settings in ({}, {"recipe": "paper"}, {"head": "linear"}):
+            report(f"{title} {settings}", [fit(cut, scratch, **settings)])
+
+
+def novelty(scratch: Iterator[Path], corpus: Corpus, foreign: Corpus) -> None:
+    """Train without some classes. Score those, and the foreign set, by each kind of novelty."""
+    labels, given = corpus.labels(corpus.classes), corpus.images["split"].to_numpy()
+    unseen = np.isin(labels, np.random.default_rng(0).permutation(labels.max() + 1)[:N_UNSEEN])
+    cut = with_splits(corpus, next(scratch), np.where(unseen, UNUSED, given).astype(str))
+    model = Model.load(fit(cut, scratch), best_device())
+    head: Any = model.head
+    known_cls = F.normalize(cut.read("eval", cut.ids("train"))["cls"].float(), dim=-1)
+
+    def scored(source: Corpus, ids: np.ndarray) -> np.ndarray:
+        rows = []
+        for _, views, verdict in verdicts(model, source, ids):
+            nearness = head.prototype_similarity(verdict.reading.vectors)
+            comfe = verdict.reading.votes.amax(-1).log() + nearness.logsumexp(-1)
+            nearest = (F.normalize(views.cls.cpu(), dim=-1) @ known_cls.T).amax(1)
+            rows.append(torch.stack([verdict.novelty.cpu(), -comfe.amax(1).cpu(), -nearest]))
+        return torch.cat(rows, 1).numpy()
+
+    known = scored(cut, cut.ids("test"))
+    for title, other in (
+        ("unseen classes", scored(corpus, np.flatnonzero(unseen & (given == "test")))),
+        ("foreign set", scored(foreign, foreign.ids("test"))),
+    ):
+        for row, name in enumerate(
+            ("nearest parts (ours)", "ComFe's score", "nearest class token")
+        ):
+            print(title, name, detection(known[row], other[row]), sep=" | ")
+
+
+if __name__ == "__main__":
+    studies: dict[str, Callable[..., None]] = {
+        f.__name__: f for f in (storage, codes, small, novelty)
+    }
+    if len(sys.argv) < 3 or sys.argv[1] not in studies:
+        sys.exit(__doc__)
+    torch.manual_seed(0)
+    with tempfile.TemporaryDirectory() as folder:
+        names = (Path(folder, str(number)) for number in itertools.count())
+        studies[sys.argv[1]](names, *map(Corpus, sys.argv[2:]))
