@@ -1,4 +1,4 @@
-"""How unlike the training data an image is: the distance from its parts to the nearest known ones."""
+"""How unlike the training data an image is: how far its parts are from the nearest known ones."""
 
 import numpy as np
 import torch

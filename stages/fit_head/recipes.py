@@ -39,7 +39,7 @@ class Recipe:
 
     @property
     def needs_priors(self) -> bool:
-        return self.network == "grounded" or not self.weights.keys().isdisjoint(_PRIOR_TERMS)
+        return self.network == "grounded" or any(term in self.weights for term in _PRIOR_TERMS)
 
     def rate(self, progress: float) -> float:
         """The learning rate when this share of the steps is done."""

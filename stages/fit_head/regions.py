@@ -13,7 +13,7 @@ from stages.fit_head.corpus import Corpus
 
 IMAGES_PER_MEAN = 64
 ABSENT_BELOW = 0.35  # Of the other classes' margin.
-WHOLE_ABOVE = 0.37  # The worst regions' skill at naming the class, as a share of the best ones'.
+WHOLE_ABOVE = 0.5  # The least telling regions' skill at naming the class, over the most telling.
 LEAST_SKILL = 0.01  # Probes that cannot name the class say nothing of where it lies.
 
 
@@ -40,10 +40,10 @@ def judge_regions(
 
     units = F.normalize(regions - overall, dim=-1)
     scores = (units * F.normalize(others - overall, dim=-1)[:, None]).sum(-1)
-    best_for_each = (units @ F.normalize(means - overall, dim=-1).T).amax(1)
-    absent = _absent_class(scores.amax(1), best_for_each, labels)
+    for_each = units @ F.normalize(means - overall, dim=-1).T
+    absent = _absent_class(scores.amax(1), for_each.amax(1), labels)
     shown = labels != (-1 if absent is None else absent)
-    if _is_all_object(scores[shown], regions[shown], labels[shown]):
+    if _is_all_object(for_each[shown].amax(2), regions[shown], labels[shown]):
         return RegionVerdict(None, None)
     middle = (scores.amax(1, keepdim=True) + scores.amin(1, keepdim=True)) / 2
     return RegionVerdict(scores > middle, absent)
@@ -66,12 +66,15 @@ def _absent_class(
 
 
 def _is_all_object(
-    scores: Float[Tensor, "probe region"],
+    telling: Float[Tensor, "probe region"],
     regions: Float[Tensor, "probe region width"],
     labels: Int[Tensor, " probe"],
 ) -> bool:
+    """`telling` is each region's best score for any class: choosing by label would leak it."""
     rows = torch.arange(len(labels))
-    worst, best = (_skill(regions[rows, at], labels) for at in (scores.argmin(1), scores.argmax(1)))
+    worst, best = (
+        _skill(regions[rows, at], labels) for at in (telling.argmin(1), telling.argmax(1))
+    )
     return max(worst, LEAST_SKILL) > WHOLE_ABOVE * best
 
 

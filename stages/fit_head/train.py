@@ -26,7 +26,7 @@ from stages.fit_head.step import Step
 
 @dataclass(frozen=True)
 class Schedule:
-    """Held-out images calibrate the model after epoch `fold_in`, and from then on are trained on."""
+    """Held-out images calibrate the model after epoch `fold_in`, and are then trained on."""
 
     steps: list[int]  # In each epoch.
     batch_size: int  # For each process.

@@ -1,0 +1,88 @@
+"""The priors on made-up probes, where the truth is known, and on the demo with a real backbone."""
+
+import numpy as np
+import pytest
+import torch
+
+import pipeline
+from stages.fit_head.heads import Shape, build_head
+from stages.fit_head.recipes import RECIPES
+from stages.fit_head.regions import judge_regions
+
+N_IMAGES, WIDTH = 90, 32
+LABELS = np.arange(N_IMAGES) % 3
+
+
+class Probed:
+    """The little of a corpus that `judge_regions` reads."""
+
+    classes = ("a", "b", "c")
+
+    def __init__(self, shows_class):
+        """`shows_class` says which of each image's 4 regions hold its class's signal."""
+        torch.manual_seed(0)
+        signal = 4 * torch.eye(3, WIDTH)[LABELS]
+        self.regions = (
+            torch.randn(N_IMAGES, 4, WIDTH) / 2 + shows_class[..., None] * signal[:, None]
+        )
+        self.whole = torch.randn(N_IMAGES, WIDTH) / 2 + shows_class.any(1, keepdim=True) * signal
+
+    def labels(self, classes):
+        return LABELS
+
+    def some_of_each_class(self, most):
+        return np.arange(N_IMAGES)
+
+    def scan(self, view, ids, n_rows):
+        yield ids, {"cls": self.whole[ids]}
+
+    def verdict(self):
+        return judge_regions(self, np.arange(N_IMAGES), self.regions)
+
+
+def one_region():
+    return torch.eye(4, dtype=torch.bool)[torch.arange(N_IMAGES) % 4]
+
+
+def test_the_region_that_gives_the_class_is_the_evidence():
+    verdict = Probed(one_region()).verdict()
+    assert verdict.absent is None
+    assert (verdict.evidence == one_region()).float().mean() > 0.9
+
+
+def test_no_object_is_invented_where_every_region_gives_the_class():
+    assert Probed(torch.ones(N_IMAGES, 4, dtype=torch.bool)).verdict().evidence is None
+
+
+def test_a_class_of_backgrounds_means_nothing_here():
+    verdict = Probed(one_region() & torch.from_numpy(LABELS != 1)[:, None]).verdict()
+    assert verdict.absent == 1
+    assert verdict.evidence is not None
+
+
+def test_the_grounded_prediction_comes_from_the_parts_and_not_from_the_background():
+    torch.manual_seed(0)
+    head = build_head(RECIPES["comfe", "grounded"], Shape(3, 16, WIDTH)).eval()
+    head.priors.directions[0, 0] = 10
+    tokens = torch.randn(2, 16, WIDTH)
+    tokens[..., 0] = torch.tensor([3.0] * 8 + [-3.0] * 8)
+    other = tokens.clone()
+    other[:, 8:, 1:] = torch.randn(2, 8, WIDTH - 1)
+    before, after = head(tokens, torch.randn(2, WIDTH)), head(other, torch.randn(2, WIDTH))
+    torch.testing.assert_close(before.votes, after.votes, atol=1e-4, rtol=0)
+    mean_vote = (before.say[..., None] * before.votes.clamp_min(1e-30).log()).sum(1)
+    torch.testing.assert_close(before.logits.softmax(1), mean_vote.softmax(1))
+
+
+def test_a_cache_without_probes_names_the_cure(tiny_photos, tiny_settings):
+    cache = pipeline.embed(tiny_photos, **tiny_settings | {"probes": 0, "views": 0})
+    with pytest.raises(pipeline.PipelineError, match="--probes 300"):
+        pipeline.fit_head(cache)
+
+
+def test_the_default_finds_the_demos_birds():
+    pipeline.embed("demo", views=0, probes=48)
+    metrics = pipeline.evaluate(pipeline.fit_head(epochs=30))
+    assert metrics["top1"] > 85
+    assert metrics["foreground_iou"] > 60
+    assert metrics["part_nmi"] > metrics["kmeans_part_nmi"]
