@@ -17,7 +17,7 @@ embed:
 
 fit_head:
   head: null  # comfe, pdiscoformer or linear.
-  recipe: null  # For comfe, grounded or paper. For pdiscoformer, paper, grounded or pdisconet.
+  recipe: null  # For comfe, grounded or paper. For pdiscoformer, grounded, paper or pdisconet.
   parts: null  # Parts to find; in ComFe's paper recipe, components.
   epochs: null  # By default, set by the size of the data set.
   batch_size: null  # Images a step, in two views each.
@@ -32,7 +32,7 @@ fit_head:
   prototypes_per_class: null  # ComFe's prototypes for each class.
   patch_temperature: null  # τ1, of patches to components.
   class_temperature: null  # τ2, of components to prototypes.
-  label_smoothing: null  # ComFe's label smoothing.
+  label_smoothing: null  # Of the class targets.
   background_class: null  # Whether ComFe's paper recipe has one.
   dropout: null  # In ComFe's decoder, or of whole parts.
   classification_weight: null  # The weight of the classification loss; 0 drops it.
