@@ -7,11 +7,14 @@ from pipeline.api import embed, evaluate, fit_head, sweep
 from pipeline.usage import audit, explain, export
 
 if TYPE_CHECKING:
-    from stages.serve.classifier import Classifier
+    from stages.serve.classifier import Classifier, Explanation, Failure, Prediction
 
 __all__ = [
     "Classifier",
+    "Explanation",
+    "Failure",
     "PipelineError",
+    "Prediction",
     "audit",
     "embed",
     "evaluate",
@@ -23,9 +26,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> type:
-    """Import `Classifier`, and PyTorch with it, only when it is asked for."""
-    if name != "Classifier":
+    """Import the classifier and its results, and PyTorch with them, only on demand."""
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from stages.serve.classifier import Classifier
+    from stages.serve import classifier
 
-    return Classifier
+    return getattr(classifier, name)

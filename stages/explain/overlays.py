@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from PIL import Image, ImageColor, ImageDraw
+from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -81,7 +82,7 @@ class Scene:
         )
 
     def close_up(self, claim: Float[Tensor, " patch"], part: int) -> Image.Image:
-        """A square around a part that wins some patch, with the part outlined."""
+        """A square around the largest piece of a part that wins some patch, outlined."""
         window, size = self._around(claim > 0), (TILE, TILE)
         fields, seen = self._spread(claim[:, None], window, size)
         region = (fields[..., 0].numpy() > 0) & seen
@@ -90,7 +91,9 @@ class Scene:
 
     def _around(self, won: Bool[Tensor, " patch"]) -> Window:
         side, size = math.isqrt(len(won)), torch.tensor(self.size)
-        points = transform(self._affine, grid(side, won.device)[None, won])[0] * size
+        pieces, _ = ndimage.label(won.view(side, side), np.ones((3, 3)))
+        largest = torch.from_numpy(pieces.ravel() == np.bincount(pieces.ravel())[1:].argmax() + 1)
+        points = transform(self._affine, grid(side, won.device)[None, largest])[0] * size
         patch = self._affine[0].diagonal() * size * 2 / side
         extent = float((points.amax(0) - points.amin(0) + patch).max()) / 2
         reach = min(max(CLOSE_UP_MARGIN * extent, CLOSEST * min(self.size)), min(self.size))
@@ -135,21 +138,14 @@ def _greyed(photo: Image.Image) -> Rgb:
 
 def _outline(region: Bool[np.ndarray, "height width"]) -> Bool[np.ndarray, "height width"]:
     """A region's outermost two pixels."""
-    core = region
-    for _ in range(2):
-        wide = np.pad(core, 1, mode="edge")
-        core = core & wide[2:, 1:-1] & wide[:-2, 1:-1] & wide[1:-1, 2:] & wide[1:-1, :-2]
-    return region & ~core
+    return region & ~ndimage.binary_erosion(region, iterations=2, border_value=1)
 
 
 def _heart(region: Bool[np.ndarray, "height width"]) -> tuple[int, int]:
     """The x and y of the point that lies deepest in a region."""
-    from scipy.ndimage import distance_transform_cdt
-
-    y, x = np.unravel_index(
-        distance_transform_cdt(np.pad(region, 1)).argmax(), np.add(region.shape, 2)
-    )
-    return int(x) - 1, int(y) - 1
+    depth = ndimage.distance_transform_cdt(np.pad(region, 1))[1:-1, 1:-1]
+    y, x = divmod(int(depth.argmax()), region.shape[1])
+    return x, y
 
 
 def _image(rgb: Rgb) -> Image.Image:

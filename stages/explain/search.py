@@ -14,14 +14,19 @@ from stages.fit_head.heads.comfe import PrototypeHead
 
 EXEMPLARS_PER_SLOT = 4
 MOST_PER_CLASS = 65_500 // TILE  # A JPEG is no wider.
-CLEAR_PATCHES = 6  # A part that wins this many patches is in clear view.
+CLEAR_PATCHES, CLEAR = 4, 0.4  # A part in clear view leads by this much, on its best few patches.
+SLIVER_PENALTY = 1000  # More than any difference in similarity.
+
+
+def clarity(claimed: Float[Tensor, "batch part patch"]) -> Float[Tensor, "batch part"]:
+    return claimed.topk(min(CLEAR_PATCHES, claimed.shape[2])).values.clamp_min(0).mean(-1)
 
 
 class Search:
     """A class has a slot for each of its prototypes, then one for each part.
 
-    A prototype's slot keeps the parts nearest to it. A part's slot keeps the images in which that
-    part is in clear view and votes most surely for the class.
+    A prototype's slot keeps the parts nearest to it, those in clear view first. A part's slot keeps
+    the images in which that part is clearest and votes most surely for the class.
     """
 
     def __init__(self, head: Head) -> None:
@@ -40,7 +45,7 @@ class Search:
         self._claims = np.zeros((*shape, head.shape.n_patches), np.float16)
 
     def add(self, ids: np.ndarray, labels: Int[np.ndarray, " batch"], reading: Reading) -> None:
-        claimed = claims(reading.maps[..., : self._n_parts], reading.evidence).mT.half()
+        claimed = claims(reading.maps[..., : self._n_parts], reading.evidence).mT
         scores = self._score(reading, claimed, torch.from_numpy(labels).to(claimed.device))
         best, parts = (values.cpu().numpy() for values in scores.max(-1))
         vectors = F.normalize(reading.vectors, dim=-1).cpu().numpy()
@@ -71,16 +76,17 @@ class Search:
     ) -> Float[Tensor, "batch slot part"]:
         """How well each of an image's parts would fill each slot of its class."""
         rows, n_parts = torch.arange(len(labels), device=labels.device), self._n_parts
-        clarity = claimed.topk(min(CLEAR_PATCHES, claimed.shape[2])).values.clamp_min(0).mean(-1)
-        typical = reading.votes[rows, :n_parts, labels] * clarity
+        typical = reading.votes[rows, :n_parts, labels] * clarity(claimed)
         own = torch.eye(n_parts, dtype=torch.bool, device=labels.device)
         scores = typical[:, None].where(own, -torch.inf)
         if isinstance(self._head, PrototypeHead):
             similarity = self._head.prototype_similarity(reading.vectors[:, :n_parts])
             wins = F.one_hot(reading.maps.argmax(-1), reading.maps.shape[-1]).any(1)[:, :n_parts]
             self._chosen[similarity.argmax(-1)[wins]] = True
-            scores = torch.cat([self._head.by_class(similarity)[rows, :, labels].mT, scores], 1)
-        return scores.where(claimed.amax(-1)[:, None] > 0, -torch.inf)
+            nearness = self._head.by_class(similarity)[rows, :, labels].mT
+            is_sliver = clarity(claimed)[:, None] < CLEAR
+            scores = torch.cat([nearness - SLIVER_PENALTY * is_sliver, scores], 1)
+        return scores.where(claimed.amax(-1)[:, None].half() > 0, -torch.inf)
 
     def _kept(self) -> Bool[Tensor, " prototype"]:
         """Those that some training part is nearest to. No class loses all of its own."""

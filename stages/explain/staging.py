@@ -1,5 +1,6 @@
 """Replace folders of a run so that a failure leaves the old ones whole."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,17 +12,23 @@ STAGING = ".staging"
 @contextmanager
 def staged(run: Path) -> Iterator[Path]:
     """Yield an empty folder. What is made in it moves into the run, which must be claimed."""
-    staging = run / STAGING
-    shutil.rmtree(staging, ignore_errors=True)  # Left by a command that was killed.
-    new, old = staging / "new", staging / "old"
+    _clear(run)  # After a command that was killed.
+    new, old = run / STAGING / "new", run / STAGING / "old"
     try:
         new.mkdir(parents=True)
         old.mkdir()
         yield new
         for made in sorted(new.iterdir()):
-            target = run / made.name
-            if target.exists() or target.is_symlink():
-                target.rename(old / made.name)
-            made.rename(target)
+            if os.path.lexists(run / made.name):
+                (run / made.name).rename(old / made.name)
+            made.rename(run / made.name)
     finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        _clear(run)
+
+
+def _clear(run: Path) -> None:
+    """Put back what was moved aside and not replaced, and delete the rest."""
+    for aside in (run / STAGING / "old").glob("*"):
+        if not os.path.lexists(run / aside.name):
+            aside.rename(run / aside.name)
+    shutil.rmtree(run / STAGING, ignore_errors=True)

@@ -13,6 +13,7 @@ from stages.fit_head.model import Model, Verdict
 from stages.fit_head.novelty import describe
 
 N_CANDIDATES = 256
+DOUBTED_BELOW = 0.7  # The probability of the given label.
 
 
 class Suspect(NamedTuple):
@@ -37,7 +38,7 @@ class Suspects:
     def result(self) -> list[Suspect]:
         """The least believed first."""
         doubted = np.argsort(self._belief)[:N_CANDIDATES]
-        doubted = np.sort(doubted[np.isfinite(self._belief[doubted])])
+        doubted = np.sort(doubted[self._belief[doubted] < DOUBTED_BELOW])
         means, found = F.normalize(self._sums, dim=-1), list[Suspect]()
         for ids, _, verdict in verdicts(self._model, self._corpus, doubted):
             labels, vectors = self._labels[ids, None], describe(verdict.reading).cpu()

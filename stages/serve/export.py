@@ -115,11 +115,10 @@ def _is_ours(path: Path) -> bool:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """The exporter warns of its own deprecations, which no user can act on."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING))
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logger.setLevel(level)
+        logging.disable(before)

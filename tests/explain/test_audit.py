@@ -2,15 +2,25 @@ import json
 
 import pytest
 import torch
+from PIL import ImageOps
 from scipy import ndimage
 from typer.testing import CliRunner
 
 import pipeline
 from pipeline.cli import app
 from stages.embed.datasets import demo
+from stages.embed.datasets.demo import scenery
 from stages.explain.audit import regions
 from stages.explain.audit.verdict import Audit
 from stages.fit_head.corpus import Corpus
+
+
+def marks_in_every_corner(index, size):
+    """One small mark is too little to learn from this few photos."""
+    sheet = scenery.draw_mark(index, size)
+    for flip in (ImageOps.flip, ImageOps.mirror):
+        sheet.alpha_composite(flip(sheet))
+    return sheet
 
 
 @pytest.mark.parametrize(
@@ -20,7 +30,8 @@ from stages.fit_head.corpus import Corpus
 def test_planted_shortcuts_are_flagged_with_masks_and_without(monkeypatch, dataset, verdict):
     """With the real backbone: to one with random weights, any edit changes everything."""
     monkeypatch.setattr(demo, "PHOTOS_PER_CLASS", {"train": 16, "test": 5})
-    pipeline.embed(dataset, size=154, views=1, turned_views=0, probes=0)
+    monkeypatch.setattr(demo, "draw_mark", marks_in_every_corner)
+    pipeline.embed(dataset, size=168, views=1, turned_views=0, probes=0)
     pipeline.fit_head(head="linear", epochs=100)
     with_masks = pipeline.audit()
     monkeypatch.setattr(Corpus, "annotations", None)

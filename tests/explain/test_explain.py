@@ -8,6 +8,7 @@ import torch
 import pipeline
 from stages.evaluate.predictions import verdicts
 from stages.explain import run as stage
+from stages.explain import search
 from stages.explain.exemplars import NONE, Exemplars
 from stages.explain.parts import claims
 from stages.fit_head.model import Model
@@ -46,8 +47,10 @@ def test_exemplars_are_those_that_a_search_in_memory_finds(own_run):
     corpus, head, n_parts = model.open_features(), model.head, model.head.recipe.parts
     index = Exemplars.load(run, model.checksum).index
     ((ids, _, (reading, *_)),) = verdicts(model, corpus, corpus.ids("train"))
-    present = claims(reading.maps[..., :n_parts], reading.evidence).amax(1) > 0
+    claimed = claims(reading.maps[..., :n_parts], reading.evidence).mT
+    present, is_sliver = claimed.amax(-1) > 0, search.clarity(claimed) < search.CLEAR
     similarity = head.by_class(head.prototype_similarity(reading.vectors[:, :n_parts]))
+    similarity -= search.SLIVER_PENALTY * is_sliver[..., None, None]
     best = similarity.where(present[..., None, None], -torch.inf).amax(1).numpy()
     kept = head.by_class(torch.tensor(index.kept)).numpy()
     assert kept.any(1).all()

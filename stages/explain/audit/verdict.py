@@ -11,6 +11,7 @@ from stages.fit_head.folder import AUDIT
 
 LEAST_PHOTOS, LEAST_SKILL = 12, 15  # With less, no edit can show anything.
 LEAST_DRAG = 25  # Of swapped photos, that take the class of what is outside the region.
+LEAST_ODDS = 0.5  # Of those photos, to the ones that keep their class.
 CORNERS_SUFFICE = 0.7  # Their skill alone, as a share of the whole photo's.
 ALL_OBJECT_LIKENESS = 60
 MOST_OF_FRAME = 75
@@ -82,7 +83,8 @@ def _by_object(f: Figures) -> Finding:
 
 def _by_corners(f: Figures) -> Finding:
     """Without marked objects: a mark there overrules the rest, and a background suffices there."""
-    if _is_dragged(f, "centre"):
+    is_texture = f["likeness"] >= ALL_OBJECT_LIKENESS  # Any piece of one has some pull.
+    if _is_dragged(f, "centre", odds=1 if is_texture else LEAST_ODDS):
         return Finding(
             "shortcut",
             "The model relies on the frame's corners. With only those taken from a photo of "
@@ -97,8 +99,8 @@ def _by_corners(f: Figures) -> Finding:
         if "follows_centre" not in f:
             text = "The model is right on too few of these photos to rule out a shortcut."
             return Finding("inconclusive", text)
-        return Finding("sound", f"The model needs the middle of the photo. {test}")
-    if f["likeness"] >= ALL_OBJECT_LIKENESS:
+        return Finding("sound", f"The corners do not give the class away. {test}")
+    if is_texture:
         why = "That is to be expected: these photos look alike from edge to edge, as textures do."
         return Finding("sound", f"The model finds the class all over the photo. {test} {why}")
     return Finding("shortcut", f"The model does not need the middle of the photo. {test} {ADVICE}")
@@ -128,7 +130,7 @@ def _faithfulness(f: Figures) -> Finding:
     return Finding("unfaithful", f"The evidence matters no more than any other region. {test}")
 
 
-def _is_dragged(f: Figures, region: str) -> bool:
-    """Whether what lies outside the region decides often, and half as often as the region."""
+def _is_dragged(f: Figures, region: str, odds: float = LEAST_ODDS) -> bool:
+    """Whether the outside of a region decides often, both outright and beside the region."""
     outside = f.get(f"follows_outside_{region}", 0)
-    return outside >= LEAST_DRAG and outside >= f[f"follows_{region}"] / 2
+    return outside >= LEAST_DRAG and outside >= odds * f[f"follows_{region}"]
