@@ -8,9 +8,11 @@ import timm
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from cache.errors import PipelineError
 from stages.devices import has_bf16
+from stages.embed.listing import some
 from stages.embed.weights import Encoding
 
 TOKENS_PER_BATCH = {"cpu": 1024, "mps": 8192, "cuda": 32768}  # A CPU's should stay in its cache.
@@ -100,6 +102,21 @@ def _fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "cpu" else torch.float16
 
 
+class _NoRandomInit(TorchFunctionMode):
+    """Leave NaN where a new model would draw random weights, which takes longer than loading."""
+
+    DRAWS = ("uniform_", "normal_", "kaiming_uniform_", "trunc_normal_")
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name not in (*self.DRAWS, "erfinv_"):  # timm's truncated normal is erfinv of a uniform.
+            return func(*args, **kwargs)
+        tensor = args[0] if args else kwargs["tensor"]
+        if name in self.DRAWS:
+            tensor.detach().fill_(math.nan)
+        return tensor
+
+
 def _create_model(encoding: Encoding, weights: bytes) -> Any:
     name, size = encoding.backbone, encoding.size
     try:
@@ -110,13 +127,14 @@ def _create_model(encoding: Encoding, weights: bytes) -> Any:
             "are pickles, which can run code: convert them with safetensors.torch.save_file."
         ) from error
     try:
-        model: Any = timm.create_model(
-            name,
-            pretrained=True,
-            pretrained_cfg_overlay={"state_dict": state, "custom_load": False},
-            img_size=size,
-            num_classes=0,
-        )
+        with _NoRandomInit():
+            model: Any = timm.create_model(
+                name,
+                pretrained=True,
+                pretrained_cfg_overlay={"state_dict": state, "custom_load": False},
+                img_size=size,
+                num_classes=0,
+            )
     except TypeError as error:
         raise PipelineError(
             f"{name} is not a vision transformer that takes an image size. Choose another "
@@ -128,6 +146,13 @@ def _create_model(encoding: Encoding, weights: bytes) -> Any:
             f"The weights do not fit {name} at {size} px: {reason}. Check --backbone, --weights "
             "and --size."
         ) from error
+    if unset := [
+        key for key, weight in model.named_parameters() if weight.flatten()[:1].isnan().any()
+    ]:
+        raise PipelineError(
+            f"The weights do not fit {name}: they lack {some(unset, 3)}. Check --backbone and "
+            "--weights."
+        )
     patch = getattr(getattr(model, "patch_embed", None), "patch_size", (1,))[0]
     if size % patch:
         raise PipelineError(

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # Its submodules load when first used, which spares predict their start-up.
 import torch
 from jaxtyping import Bool, Float
 from PIL import Image, ImageColor, ImageDraw
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -91,7 +91,7 @@ class Scene:
 
     def _around(self, won: Bool[Tensor, " patch"]) -> Window:
         side, size = math.isqrt(len(won)), torch.tensor(self.size)
-        pieces, _ = ndimage.label(won.view(side, side), np.ones((3, 3)))
+        pieces, _ = scipy.ndimage.label(won.view(side, side), np.ones((3, 3)))
         largest = torch.from_numpy(pieces.ravel() == np.bincount(pieces.ravel())[1:].argmax() + 1)
         points = transform(self._affine, grid(side, won.device)[None, largest])[0] * size
         patch = self._affine[0].diagonal() * size * 2 / side
@@ -138,12 +138,12 @@ def _greyed(photo: Image.Image) -> Rgb:
 
 def _outline(region: Bool[np.ndarray, "height width"]) -> Bool[np.ndarray, "height width"]:
     """A region's outermost two pixels."""
-    return region & ~ndimage.binary_erosion(region, iterations=2, border_value=1)
+    return region & ~scipy.ndimage.binary_erosion(region, iterations=2, border_value=1)
 
 
 def _heart(region: Bool[np.ndarray, "height width"]) -> tuple[int, int]:
     """The x and y of the point that lies deepest in a region."""
-    depth = ndimage.distance_transform_cdt(np.pad(region, 1))[1:-1, 1:-1]
+    depth = scipy.ndimage.distance_transform_cdt(np.pad(region, 1))[1:-1, 1:-1]
     y, x = divmod(int(depth.argmax()), region.shape[1])
     return x, y
 
