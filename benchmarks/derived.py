@@ -13,7 +13,7 @@ from cache.format import HEADER, MANIFEST, Chunk, checksum, to_parquet
 from cache.quantisers import QUANTISERS
 from cache.storage import Folder
 from stages.embed.views import PROBES
-from stages.fit_head.corpus import Corpus
+from stages.fit_head.corpus import Corpus, places_in_class
 
 UNUSED = "unused"
 
@@ -22,9 +22,7 @@ def rank_in_class(corpus: Corpus) -> np.ndarray:
     """Each training image's place among its class's, in a random order; -1 for other images."""
     ids, labels = corpus.ids("train"), corpus.labels(corpus.classes)
     rank = np.full(len(labels), -1)
-    for label in range(len(corpus.classes)):
-        members = ids[labels[ids] == label]
-        rank[members] = np.arange(len(members))
+    rank[ids] = places_in_class(labels[ids])
     return rank
 
 

@@ -1,6 +1,6 @@
 """Studies of quality that `pipeline sweep` cannot make by itself.
 
-python -m benchmarks.quality storage CACHE    what fewer bits and views cost (CACHE: int8, 4 views)
+python -m benchmarks.quality storage CACHE    what fewer bits and views cost, from an int8 cache
 python -m benchmarks.quality codes CACHE      how well other codes would keep the tokens
 python -m benchmarks.quality small CACHE      2 classes, 5 images a class, and 50 to 1
 python -m benchmarks.quality novelty CACHE FOREIGN_CACHE
@@ -19,14 +19,14 @@ from numcodecs import Zstd
 from torch import Tensor
 from torch.nn import functional as F
 
-from benchmarks.derived import UNUSED, fold, rank_in_class, with_splits, with_storage
+from benchmarks.derived import UNUSED, fold, with_splits, with_storage
 from cache.quantisers import QUANTISERS, int4
 from stages.devices import best_device
 from stages.evaluate.predictions import verdicts
 from stages.evaluate.run import evaluate
 from stages.evaluate.scores import detection
 from stages.fit_head.config import FitConfig
-from stages.fit_head.corpus import Corpus
+from stages.fit_head.corpus import Corpus, places_in_class
 from stages.fit_head.model import Model
 from stages.fit_head.run import fit_heads
 
@@ -48,8 +48,9 @@ def report(title: str, runs: list[Path]) -> None:
 
 def storage(scratch: Iterator[Path], corpus: Corpus) -> None:
     """Three-fold cross-validation on the training split."""
+    n_stored = len(corpus.manifest.views["train"]) - 1
     stored = {"int8": corpus, "int4": with_storage(corpus, next(scratch), "int4")}
-    for name, n_views in (("int8", 4), ("int4", 2), ("int4", 1), ("int4", 0)):
+    for name, n_views in (("int8", n_stored), *(("int4", n) for n in (2, 1, 0) if n < n_stored)):
         folds = [
             with_splits(stored[name], next(scratch), fold(corpus, n), n_views) for n in range(3)
         ]
@@ -95,12 +96,12 @@ def codes(scratch: Iterator[Path], corpus: Corpus) -> None:
 
 
 def small(scratch: Iterator[Path], corpus: Corpus) -> None:
-    rank, labels = rank_in_class(corpus), corpus.labels(corpus.classes)
+    labels, rank = corpus.labels(corpus.classes), np.zeros(len(corpus.images), int)
     given = corpus.images["split"].to_numpy()
     probed = corpus.images["probes_row"].is_valid().to_numpy()
-    for label in range(len(corpus.classes)):  # Embed would probe a small set's every image.
-        members = np.flatnonzero((labels == label) & (rank >= 0))
-        rank[members[np.lexsort((rank[members], ~probed[members]))]] = np.arange(len(members))
+    ids = corpus.ids("train")
+    ids = ids[np.argsort(~probed[ids], kind="stable")]  # Embed would probe all of a small set.
+    rank[ids] = places_in_class(labels[ids])
     for title, n_classes, most in (
         ("2 classes", 2, 50),
         ("5 images a class", len(corpus.classes), 5),

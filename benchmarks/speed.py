@@ -98,9 +98,7 @@ def embed(folder: Path, options: argparse.Namespace) -> None:
         f"embed, whole command: {n_views} views in {seconds:.1f} s, {n_views / seconds:.1f} views/s"
     )
     print(f"embed again, with nothing to do: {again:.1f} s")
-    print(
-        f"stock timm and a PIL loader: {stock:.1f} views/s; ours is {n_views / seconds / stock:.2f}x"
-    )
+    print(f"stock timm, PIL loader: {stock:.1f} views/s; ours is {n_views / seconds / stock:.2f}x")
 
 
 def heads(folder: Path, options: argparse.Namespace) -> None:
@@ -134,7 +132,8 @@ def whole(folder: Path, options: argparse.Namespace) -> None:
     scoring, _ = command(folder, "evaluate")
     top1 = json.loads((folder / run / "metrics.json").read_text())["top1"]
     print(
-        f"defaults: embed {embedding:.1f} s, fit-head {fitting:.1f} s, evaluate {scoring:.1f} s, top-1 {top1}"
+        f"defaults: embed {embedding:.1f} s, fit-head {fitting:.1f} s, "
+        f"evaluate {scoring:.1f} s, top-1 {top1}"
     )
 
     corpus = Corpus(folder / cache)

@@ -16,7 +16,7 @@ from cache.errors import PipelineError
 from cache.format import MANIFEST, Chunk, Damaged, Header, Manifest, from_parquet
 from cache.inventory import READERS
 from cache.quantisers import QUANTISERS, Arrays
-from cache.storage import open_storage
+from cache.storage import absolute, open_storage
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -48,6 +48,10 @@ class Cache:
     @cached_property
     def annotations(self) -> pa.Table | None:
         return self._table("annotations") if "annotations" in self.manifest.checksums else None
+
+    @property
+    def address(self) -> str:
+        return absolute(self.location)
 
     def ids(self, split: str) -> np.ndarray:
         """The split's images, in the order in which they are stored."""

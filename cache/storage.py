@@ -59,6 +59,11 @@ def open_storage(location: str | Path) -> Storage:
     return Bucket(str(location))
 
 
+def absolute(location: str) -> str:
+    """A location that means the same from any folder."""
+    return location if "://" in location else str(Path(location).resolve())
+
+
 def busy(location: str, cure: str = "Wait for it to finish.") -> PipelineError:
     return PipelineError(f"Another command is writing to {location}. {cure}")
 

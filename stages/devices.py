@@ -4,7 +4,9 @@ import functools
 import importlib.util
 import os
 import shutil
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import torch
@@ -33,6 +35,26 @@ def can_compile(device: torch.device) -> bool:
         and importlib.util.find_spec("triton") is not None
         and any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
     )
+
+
+def device_threads(device: torch.device) -> ThreadPoolExecutor:
+    """Threads that take whole batches: one for a GPU, or one for each of a CPU's cores.
+
+    A core to each batch is a quarter faster than all cores on each operation in turn.
+    """
+    if device.type != "cpu":
+        return ThreadPoolExecutor(1)
+    n_cores = torch.get_num_threads()
+    pool, started = ThreadPoolExecutor(n_cores), threading.Barrier(n_cores)
+
+    def use_one_core(_: int) -> None:
+        torch.get_num_threads()  # A thread's first call would undo the next line.
+        torch.set_num_threads(1)
+        started.wait()
+
+    list(pool.map(use_one_core, range(n_cores)))
+    torch.set_num_threads(n_cores)  # Those calls also changed what new threads start with.
+    return pool
 
 
 @contextmanager

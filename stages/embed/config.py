@@ -12,9 +12,9 @@ class EmbedConfig:
     backbone: str = setting("vit_small_patch14_dinov2.lvd142m", "A timm vision transformer.")
     weights: str | None = setting(None, "A local .safetensors file, in place of the hub's.")
     size: int = setting(224, "The side of a view, in pixels.", least=16, most=2048)
-    views: int = setting(4, "Augmented views of each training photo.", least=0, most=64)
+    views: int = setting(1, "Augmented views of each training photo.", least=0, most=64)
     turned_views: int = setting(0, "Further views that are rotated and scaled.", least=0, most=64)
-    storage: str = setting("int8", "How tokens are stored: int4, int8 or fp16.")
+    storage: str = setting("int4", "How tokens are stored: int4, int8 or fp16.")
     framing: str | None = setting(
         None,
         "The evaluation view: centre (the papers' sets) or whole (your own photos).",

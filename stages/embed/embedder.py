@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -19,7 +18,7 @@ from cache.format import Header
 from cache.plan import Job
 from cache.quantisers import QUANTISERS, Arrays
 from cache.storage import open_storage
-from stages.devices import can_compile, tensor_cores
+from stages.devices import can_compile, device_threads
 from stages.embed.backbone import Backbone
 from stages.embed.decode import Unreadable, is_plain_jpeg
 from stages.embed.pixels import PhotoBatch, Picture, working_side
@@ -28,6 +27,9 @@ from stages.embed.views import EVAL, REGIONS, plan_view
 from stages.embed.weights import Encoding, load_weights, stored_weights
 
 VIEWS_TO_REPAY_COMPILING = 1_000_000  # Of ViT-S at 224 px; it saves a fifth of their time.
+
+# Each view's arrays on the host. From CUDA, they are filled once the event has passed.
+Embedded = tuple[dict[str, Arrays], torch.Event | None]
 
 
 @dataclass(frozen=True)
@@ -66,17 +68,25 @@ class Embedder:
         if can_compile(device) and setup.n_views * cost >= VIEWS_TO_REPAY_COMPILING:
             self._backbone.compile(dynamic=False)
         self._decoders = ThreadPoolExecutor(min(32, os.cpu_count() or 1))
-        self._device_thread = ThreadPoolExecutor(1)
+        self._device_threads = device_threads(device)
 
     def run(self, task: Task, advance: Callable[[int], object] = lambda n_views: None) -> None:
         keys = [key for key in task.job.keys if key]
         pictures = self._decode(task.paths, keys)
-        work = self._device_thread.submit(self._embed, task.job.views, keys, pictures, advance)
-        views, copied = work.result()
-        if copied:
-            copied.synchronize()
+        step = self._backbone.batch_size
+
+        def embed(start: int) -> Embedded:
+            rows = slice(start, start + step)
+            return self._embed(task.job.views, keys[rows], pictures[rows], advance)
+
+        batches, events = zip(
+            *self._device_threads.map(embed, range(0, len(keys), step)), strict=True
+        )
+        for event in filter(None, events):
+            event.synchronize()
         for chunk in task.job.chunks:
-            arrays = views[chunk.view]
+            pieces = [batch[chunk.view] for batch in batches]
+            arrays = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
             if not all(a.isfinite().all() for a in arrays.values() if a.is_floating_point()):
                 raise PipelineError(
                     f"{self._encoding.backbone} gave values that are not finite, or too large to "
@@ -107,23 +117,15 @@ class Embedder:
         keys: Sequence[str],
         pictures: Sequence[Picture],
         advance: Callable[[int], object],
-    ) -> tuple[dict[str, Arrays], torch.Event | None]:
-        """Queue the device's work. On CUDA, the arrays are filled once the event has passed."""
-        device, step = self._backbone.device, self._backbone.batch_size
+    ) -> Embedded:
+        device, results = self._backbone.device, {}
         on_cuda = device.type == "cuda"
-        results: dict[str, Arrays] = defaultdict(dict)
-        with tensor_cores(), torch.cuda.device(device if on_cuda else -1):
-            for start in range(0, len(keys), step):
-                rows = slice(start, start + step)
-                photos = PhotoBatch(pictures[rows], device)
-                for view in views:
-                    for name, array in self._embed_view(view, keys[rows], photos).items():
-                        if start == 0:
-                            results[view][name] = torch.empty(
-                                len(keys), *array.shape[1:], dtype=array.dtype, pin_memory=on_cuda
-                            )
-                        results[view][name][rows].copy_(array, non_blocking=on_cuda)
-                    advance(len(keys[rows]) * _passes(view))
+        with torch.cuda.device(device if on_cuda else -1):
+            photos = PhotoBatch(pictures, device)
+            for view in views:
+                arrays = self._embed_view(view, keys, photos)
+                results[view] = {n: a.to("cpu", non_blocking=on_cuda) for n, a in arrays.items()}
+                advance(len(keys) * _passes(view))
             return results, torch.cuda.current_stream().record_event() if on_cuda else None
 
     def _embed_view(self, view: str, keys: Sequence[str], photos: PhotoBatch) -> Arrays:

@@ -56,7 +56,7 @@ class PhotoBatch:
         n_photos = max(1, PIXELS_AT_ONCE // self._canvas[0, ..., 0].numel())
         columns = (self._canvas, self._tensor(plan.crop), self._lengths)
         pieces = zip(*(column.split(n_photos) for column in columns), strict=True)
-        pixels = torch.cat([_crop(*piece, size) for piece in pieces]).div_(255)
+        pixels = torch.cat([_crop(size, *piece) for piece in pieces]).div_(255)
         if plan.colour is not None:
             pixels = _recolour(pixels, self._tensor(plan.colour))
         if plan.turn is not None:
@@ -70,10 +70,10 @@ class PhotoBatch:
 
 
 def _crop(
+    size: int,
     photos: UInt8[Tensor, "batch width height 3"],
     crop: Float[Tensor, "batch 2 3"],
     lengths: Float[Tensor, "batch 2"],
-    size: int,
 ) -> Float[Tensor, "batch 3 size size"]:
     narrow = _resample(photos.float(), crop[:, 0, 0], crop[:, 0, 2], lengths[:, 0], size)
     view = _resample(narrow.transpose(1, 2), crop[:, 1, 1], crop[:, 1, 2], lengths[:, 1], size)

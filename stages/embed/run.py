@@ -16,7 +16,7 @@ from cache.errors import PipelineError
 from cache.format import EXTRAS, Damaged, Header, Manifest, to_json, to_parquet
 from cache.plan import Plan, Want, make_plan
 from cache.quantisers import QUANTISERS
-from cache.storage import Storage, open_storage
+from cache.storage import Storage, absolute, open_storage
 from cache.writer import Writer, writing
 from stages.console import note, progress
 from stages.devices import best_device
@@ -182,9 +182,7 @@ def _run(plan: Plan, writer: Writer, images: pa.Table, root: Path, scheduler: st
     paths = dict(zip(images["hash"].to_pylist(), images["path"].to_pylist(), strict=True))
     tasks = [Task(job, [root / paths[key] for key in job.keys if key]) for job in plan.jobs]
     n_views, n_gpus = sum(task.n_views for task in tasks), torch.cuda.device_count()
-    is_remote = "://" in storage.location
-    location = storage.location if is_remote else str(Path(storage.location).absolute())
-    setup = Setup(location, writer.header, n_views // max(1, n_gpus))
+    setup = Setup(absolute(storage.location), writer.header, n_views // max(1, n_gpus))
     on_all_gpus = n_gpus > 1 and n_views >= VIEWS_TO_REPAY_WORKERS
     embedder = Embedder(setup, torch.device("cpu") if scheduler or on_all_gpus else best_device())
     _check_space(plan, writer, embedder, n_views)

@@ -3,6 +3,7 @@
 import io
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -29,7 +30,7 @@ def confusion_plot(
     axes.set(xlabel="Predicted", ylabel="True")
     if n <= MOST_NAMED:
         names = [name[:NAME_LENGTH] for name in classes]
-        style = {"fontsize": 9 if n <= MOST_NUMBERED else 7, "parse_math": False}
+        style: dict[str, Any] = {"fontsize": 9 if n <= MOST_NUMBERED else 7, "parse_math": False}
         axes.set_xticks(range(n), names, rotation=90, **style)
         axes.set_yticks(range(n), names, **style)
     if n <= MOST_NUMBERED:

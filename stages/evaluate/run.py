@@ -24,12 +24,10 @@ MOST_FITTED = 6000  # Training images for the keypoint regression.
 def evaluate(run: Path, features: str | None = None) -> tuple[Path, dict[str, float]]:
     """Return the file that holds the metrics, and the metrics."""
     model = Model.load(run, best_device())
-    corpus, classes = model.open_features(features), model.card.classes
-    is_own = corpus.manifest.digest == model.card.features_digest or (
-        Path(corpus.location).resolve() == Path(model.card.features).resolve()
-    )
+    corpus, card, classes = model.open_features(features), model.card, model.card.classes
+    is_own = corpus.manifest.digest == card.features_digest or corpus.address == card.features
     split = evaluated_split(corpus)
-    ids, all_labels = corpus.ids(split), corpus.labels(classes)
+    ids, all_labels = model.unseen(corpus, corpus.ids(split)), corpus.labels(classes)
     note(f"Evaluating {run} on the {len(ids):,} {split} images of {corpus.location}.")
     present = np.unique(all_labels[all_labels >= 0])
     allowed = np.arange(len(classes)) if is_own or len(present) < 2 else present
@@ -113,7 +111,7 @@ def _accuracy(
 
 def _own_novelty(model: Model) -> np.ndarray:
     own = model.open_features()
-    ids = own.ids(evaluated_split(own))
+    ids = model.unseen(own, own.ids(evaluated_split(own)))
     return np.concatenate([v.novelty.cpu().numpy() for _, _, v in verdicts(model, own, ids)])
 
 

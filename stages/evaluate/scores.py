@@ -36,7 +36,7 @@ def detection(
 ) -> dict[str, float]:
     """How well novelty tells foreign images from known ones, which count as the positives."""
     known = np.sort(known)
-    below = sum(np.searchsorted(known, foreign, side) for side in ("left", "right")) / 2  # type: ignore[call-overload]
+    below = (known.searchsorted(foreign, "left") + known.searchsorted(foreign, "right")) / 2
     return {
         "novelty_auroc": float(100 * below.mean() / len(known)),
         "novelty_fpr95": float(100 * (foreign <= np.quantile(known, 0.95)).mean()),

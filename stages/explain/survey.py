@@ -33,6 +33,7 @@ class Survey:
 def survey(model: Model, corpus: Corpus) -> Survey:
     labels, split = corpus.labels(model.card.classes), evaluated_split(corpus)
     train, test = (known_ids(corpus, labels, name) for name in ("train", split))
+    test = model.unseen(corpus, test)
     suspects = Suspects(model, corpus, labels)
     search = Search(model.head) if model.head.explains else None
     with progress("Searching", len(train), "images") as advance:

@@ -1,4 +1,4 @@
-"""Images held out from training, and the temperature that makes confidences honest on them."""
+"""Images held out from training, which set what confidences and novelty mean."""
 
 from collections import defaultdict
 
@@ -10,8 +10,10 @@ from torch.nn import functional as F
 
 from stages.fit_head.corpus import Corpus
 from stages.fit_head.heads import Head
+from stages.fit_head.novelty import Bank, describe
 
 MOST_HELD_OUT = 5000
+FAMILIAR_SHARE = 0.98  # Of held-out images, below the novelty threshold.
 
 
 def hold_out(corpus: Corpus, share: float, seed: int) -> np.ndarray:
@@ -37,12 +39,21 @@ def hold_out(corpus: Corpus, share: float, seed: int) -> np.ndarray:
 def calibrate(
     head: Head, corpus: Corpus, ids: np.ndarray, device: torch.device
 ) -> dict[str, float]:
-    """Return the temperature, and the accuracy, on images that the head has not been shown."""
+    """Set the temperature and the novelty threshold on images that the head has not been shown."""
     head.eval()
-    logits = torch.cat([head(v.tokens, v.cls).logits.cpu() for _, v in corpus.views(ids, device)])
+    readings = (head(views.tokens, views.cls) for _, views in corpus.views(ids, device))
+    pieces = [(reading.logits, describe(reading)) for reading in readings]
+    logits = torch.cat([piece for piece, _ in pieces]).cpu()
     labels = torch.from_numpy(corpus.labels(corpus.classes)[ids])
+    temperature = best_temperature(logits, labels)
+    shown = corpus.ids("train")
+    bank = Bank.fit(head, corpus, shown[~np.isin(shown, ids)], device)
+    novelty = torch.cat([bank(parts, (piece / temperature).softmax(1)) for piece, parts in pieces])
+    # A few images' quantile is too low for new ones, so it is raised by their standard error.
+    threshold = novelty.quantile(FAMILIAR_SHARE) + novelty.std().nan_to_num(1) / len(ids) ** 0.5
     return {
-        "temperature": best_temperature(logits, labels),
+        "temperature": temperature,
+        "novelty_threshold": float(threshold),
         "held_out_top1": 100 * float((logits.argmax(1) == labels).float().mean()),
     }
 

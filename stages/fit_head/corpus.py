@@ -56,13 +56,13 @@ class Corpus(Cache):
         places = pc.index_in(self.images["label"], pa.array(classes, pa.string()))
         return places.fill_null(-1).to_numpy().astype(np.int64)
 
-    def some_of_each_class(self, most: int) -> np.ndarray:
-        """The first training images of each class, in stored order, which is a random one."""
-        ids = self.ids("train")
-        labels = self.labels(self.classes)[ids]
-        by_class = np.argsort(labels, kind="stable")
-        rank = np.arange(len(ids)) - np.searchsorted(labels[by_class], labels[by_class])
-        return ids[np.sort(by_class[rank < most])]
+    def marks(self, ids: np.ndarray) -> np.ndarray:
+        """60 bits of each image's content hash."""
+        return np.array([int(key[:15], 16) for key in self._keys[ids]], np.int64)
+
+    def some_of_each_class(self, ids: np.ndarray, most: int) -> np.ndarray:
+        """The first of `ids` in each class. Stored order is a random one."""
+        return ids[places_in_class(self.labels(self.classes)[ids]) < most]
 
     def views(
         self, ids: np.ndarray, device: torch.device, view: str = EVAL
@@ -74,3 +74,11 @@ class Corpus(Cache):
         ):
             on_device = {name: array.to(device) for name, array in arrays.items()}
             yield piece, Views.decode(on_device, self.quantiser, torch.float32)
+
+
+def places_in_class(labels: np.ndarray) -> np.ndarray:
+    """How many earlier images have the same label."""
+    by_class = np.argsort(labels, kind="stable")
+    places = np.empty(len(labels), int)
+    places[by_class] = np.arange(len(labels)) - labels[by_class].searchsorted(labels[by_class])
+    return places

@@ -1,24 +1,27 @@
 """A trained head with all that it needs to judge tokens, and its files. See docs/formats.md."""
 
 import json
+import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import safetensors.torch
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from cache.errors import PipelineError
 from cache.format import checksum
 from cache.storage import write_atomically
+from stages.console import note
 from stages.embed.weights import Encoding
 from stages.fit_head.corpus import Corpus
 from stages.fit_head.folder import MODEL, WEIGHTS
 from stages.fit_head.heads import Head, Reading, Shape, build_head
-from stages.fit_head.novelty import Bank
+from stages.fit_head.novelty import MOST_NOVEL, Bank, describe
 from stages.fit_head.recipes import Recipe
 
 FORMAT_VERSION = 1
@@ -32,11 +35,11 @@ class Card:
     classes: list[str]
     encoding: Encoding
     storage: str
-    features: str  # Where the cache was, and...
-    features_digest: str  # ...what its manifest said.
+    features: str  # The cache's absolute path or URL.
+    features_digest: str  # Of its manifest.
     seed: int
     temperature: float = 1.0
-    novelty_threshold: float = 2.0  # The largest novelty there is.
+    novelty_threshold: float = MOST_NOVEL
     held_out_top1: float | None = None
 
 
@@ -49,9 +52,11 @@ class Verdict(NamedTuple):
 
 class Model(nn.Module):
     checksum = ""  # Of the weights file, once it is saved or loaded.
+    trained_on: Int[Tensor, " image"]  # As `Corpus.marks` gives them.
 
-    def __init__(self, head: Head, bank: Bank, card: Card) -> None:
+    def __init__(self, head: Head, bank: Bank, card: Card, trained_on: Tensor) -> None:
         super().__init__()
+        self.register_buffer("trained_on", trained_on)
         self.head, self.bank, self.card = head, bank, card
 
     def forward(
@@ -59,7 +64,7 @@ class Model(nn.Module):
     ) -> Verdict:
         reading = self.head(tokens, cls)
         probabilities = (reading.logits / self.card.temperature).softmax(-1)
-        novelty = self.bank(reading, tokens)
+        novelty = self.bank(describe(reading), probabilities)
         # A class that means "nothing here" is the one answer that needs no evidence.
         in_evidence = (reading.evidence.amax(1) > 0.5) | self.head.absent[probabilities.argmax(1)]
         unsure = ~in_evidence | (novelty > self.card.novelty_threshold)
@@ -77,6 +82,20 @@ class Model(nn.Module):
                 )
         return corpus
 
+    def unseen(self, corpus: Corpus, ids: np.ndarray) -> np.ndarray:
+        """Leave out images that the model was trained on, if the cache has changed since."""
+        if corpus.manifest.digest == self.card.features_digest:
+            return ids
+        fresh = ids[~np.isin(corpus.marks(ids), self.trained_on.cpu().numpy())]
+        if not len(fresh):
+            raise PipelineError(
+                f"The model was trained on every image that {corpus.location} holds out. Run "
+                "`pipeline fit-head` again, or pass a cache of other photos as --features."
+            )
+        if len(fresh) < len(ids):
+            note(f"Leaving out {len(ids) - len(fresh):,} image(s) that the model was trained on.")
+        return fresh
+
     def save(self, run: Path) -> None:
         """Whenever this is cut short, the folder holds the old model or the new one, whole."""
         weights = safetensors.torch.save({k: v.contiguous() for k, v in self.state_dict().items()})
@@ -84,6 +103,7 @@ class Model(nn.Module):
         record = {
             "format_version": FORMAT_VERSION,
             **asdict(self.card),
+            "features_from_run": _from_run(self.card.features, run),
             "shape": self.head.shape._asdict(),
             "recipe": asdict(self.head.recipe),
             "checksum": self.checksum,
@@ -101,11 +121,20 @@ class Model(nn.Module):
         with torch.random.fork_rng(devices=[]):
             head = build_head(Recipe(**record.pop("recipe")), Shape(**record.pop("shape")))
         saved, _ = record.pop("checksum"), record.pop("format_version")
-        card = Card(**record | {"encoding": Encoding(**record["encoding"])})
-        model = cls(head, Bank(state["bank.parts"].float()), card)
+        record["encoding"] = Encoding(**record["encoding"])
+        nearby = record.pop("features_from_run")
+        if nearby and (run / nearby).is_dir():  # The run and its cache may have moved together.
+            record["features"] = str((run / nearby).resolve())
+        model = cls(head, Bank(state["bank.parts"]), Card(**record), state["trained_on"])
         model.load_state_dict(state)
         model.checksum = saved
         return model.to(device).eval().requires_grad_(False)
+
+
+def _from_run(features: str, run: Path) -> str | None:
+    with suppress(ValueError):  # On another drive.
+        return None if "://" in features else os.path.relpath(features, run.resolve())
+    return None
 
 
 def _read(run: Path) -> tuple[Path, dict[str, Any], bytes]:

@@ -1,5 +1,7 @@
 """How unlike the training data an image is: how far its parts are from the nearest known ones."""
 
+from typing import Self
+
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -10,39 +12,32 @@ from stages.fit_head.corpus import Corpus
 from stages.fit_head.heads import Head, Reading
 
 BANK_IMAGES, LEAST_PER_CLASS = 4096, 16
-FAMILIAR_SHARE = 0.98  # Of held-out images, below the threshold.
-LEAST_HELD_OUT = 10
+CONFIDENCE_POWER = 0.25  # Doubt between classes gives away a near relative of a known class.
+MOST_NOVEL = 2.0
 
 
 class Bank(nn.Module):
+    """Training images, as `describe` gives them."""
+
     parts: Float[Tensor, "image width"]
 
     def __init__(self, parts: Float[Tensor, "image width"]) -> None:
         super().__init__()
         self.register_buffer("parts", parts)
 
-    def forward(self, reading: Reading, tokens: Tensor) -> Float[Tensor, " batch"]:
-        return 1 - (describe(reading) @ self.parts.T).amax(1)
+    @classmethod
+    @torch.no_grad()
+    def fit(cls, head: Head, corpus: Corpus, ids: np.ndarray, device: torch.device) -> Self:
+        most = max(LEAST_PER_CLASS, BANK_IMAGES // len(corpus.classes))
+        pieces = corpus.views(corpus.some_of_each_class(ids, most), device)
+        return cls(torch.cat([describe(head(views.tokens, views.cls)) for _, views in pieces]))
+
+    def forward(
+        self, described: Float[Tensor, "batch width"], probabilities: Float[Tensor, "batch class"]
+    ) -> Float[Tensor, " batch"]:
+        return 1 - (described @ self.parts.T).amax(1) * probabilities.amax(1) ** CONFIDENCE_POWER
 
 
 def describe(reading: Reading) -> Float[Tensor, "batch width"]:
     """An image's parts in one unit vector, each weighted by its say in the prediction."""
     return F.normalize((reading.say[..., None] * reading.vectors).sum(1), dim=-1)
-
-
-@torch.no_grad()
-def fit_bank(
-    head: Head, corpus: Corpus, held_out: np.ndarray, device: torch.device
-) -> tuple[Bank, float]:
-    """Return a bank of training images, and the novelty above which an image is unfamiliar."""
-
-    def described(ids: np.ndarray) -> Tensor:
-        return torch.cat([describe(head(v.tokens, v.cls)) for _, v in corpus.views(ids, device)])
-
-    ids = corpus.some_of_each_class(max(LEAST_PER_CLASS, BANK_IMAGES // len(corpus.classes)))
-    parts = described(ids)
-    if len(held_out) >= LEAST_HELD_OUT:
-        nearness = described(held_out) @ parts[torch.from_numpy(~np.isin(ids, held_out))].T
-    else:
-        nearness = (parts @ parts.T).fill_diagonal_(-1)
-    return Bank(parts), float((1 - nearness.amax(1)).quantile(FAMILIAR_SHARE))

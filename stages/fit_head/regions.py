@@ -28,7 +28,7 @@ def judge_regions(
 ) -> RegionVerdict:
     """`regions` holds the class token of each region, seen alone, of the images `ids`."""
     all_labels = corpus.labels(corpus.classes)
-    sample = np.union1d(ids, corpus.some_of_each_class(IMAGES_PER_MEAN))
+    sample = np.union1d(ids, corpus.some_of_each_class(corpus.ids("train"), IMAGES_PER_MEAN))
     whole = torch.cat([arrays["cls"] for _, arrays in corpus.scan(EVAL, sample, 512)]).float()
     sampled, labels = (torch.from_numpy(all_labels[at]) for at in (sample, ids))
     counts = sampled.bincount()[:, None]

@@ -4,7 +4,6 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +21,7 @@ from stages.fit_head.corpus import Corpus
 from stages.fit_head.feed import Feed
 from stages.fit_head.heads import Shape, build_head
 from stages.fit_head.model import Card, Model
-from stages.fit_head.novelty import fit_bank
+from stages.fit_head.novelty import Bank
 from stages.fit_head.processes import joined, rank, world_size
 from stages.fit_head.recipes import Recipe
 from stages.fit_head.train import Schedule, train
@@ -73,16 +72,17 @@ def _fit(feed: Feed, recipe: Recipe, config: FitConfig, run: Path) -> None:
         classes=corpus.classes,
         encoding=corpus.encoding,
         storage=corpus.header.storage,
-        features=corpus.location,
+        features=corpus.address,
         features_digest=corpus.manifest.digest,
         seed=seed,
+        **record.calibration,
     )
-    bank, threshold = fit_bank(head, corpus, schedule.held_out, feed.device)
-    card = replace(card, novelty_threshold=threshold, **record.calibration)  # type: ignore[arg-type]
+    ids = corpus.ids("train")
+    bank, trained_on = Bank.fit(head, corpus, ids, feed.device), torch.from_numpy(corpus.marks(ids))
     if not record.calibration:
-        note("No images could be held out, so the model's confidences are not calibrated.")
+        note("No images could be held out, so confidences and novelty are not calibrated.")
     backbone = stored_weights(corpus.storage, corpus.encoding)
-    _save(Model(head, bank, card), record.curves, backbone, run)
+    _save(Model(head, bank, card, trained_on), record.curves, backbone, run)
     checkpoint.path.unlink(missing_ok=True)
 
 

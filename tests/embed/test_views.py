@@ -32,7 +32,7 @@ def render(photos, view_plan):
 
 
 def coordinates_seen(view, key, size, framing):
-    """Render a photo whose red is x and whose green is y. Return what each pixel shows, and the map."""
+    """Render a photo whose red is x and green is y. Return what each pixel shows, and the map."""
     x, y = np.meshgrid(*((np.arange(side) + 0.5) / side * 255 for side in size))
     photo = Image.fromarray(np.stack([x, y, x], -1).round().astype(np.uint8))
     made = plan(view, key, size, framing)

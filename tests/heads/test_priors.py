@@ -30,8 +30,11 @@ class Probed:
     def labels(self, classes):
         return LABELS
 
-    def some_of_each_class(self, most):
+    def ids(self, split):
         return np.arange(N_IMAGES)
+
+    def some_of_each_class(self, ids, most):
+        return ids
 
     def scan(self, view, ids, n_rows):
         yield ids, {"cls": self.whole[ids]}

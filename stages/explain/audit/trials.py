@@ -21,7 +21,7 @@ from stages.explain.audit.regions import Regions
 from stages.explain.network import Network, Pixels
 from stages.explain.parts import IN_EVIDENCE
 from stages.explain.survey import known_ids
-from stages.fit_head.corpus import Corpus
+from stages.fit_head.corpus import Corpus, places_in_class
 from stages.fit_head.model import Model
 
 SEED = 0
@@ -71,7 +71,7 @@ def measure(
 
 def _sample(model: Model, corpus: Corpus, n_photos: int) -> Sample:
     all_labels = corpus.labels(model.card.classes)
-    ids = _choose(corpus, all_labels, model.head.absent.cpu().numpy(), n_photos)
+    ids = _choose(model, corpus, all_labels, n_photos)
     labels, n_patches = all_labels[ids], model.head.shape.n_patches
     pieces = [
         (v.probabilities.argmax(1), v.reading.evidence, views.affine, _likeness(views.tokens))
@@ -88,16 +88,13 @@ def _sample(model: Model, corpus: Corpus, n_photos: int) -> Sample:
     return Sample(ids, labels, donors, answers.numpy(), found, float(likeness.mean()))
 
 
-def _choose(corpus: Corpus, labels: np.ndarray, absent: np.ndarray, n_photos: int) -> np.ndarray:
+def _choose(model: Model, corpus: Corpus, labels: np.ndarray, n_photos: int) -> np.ndarray:
     """Take from each class in turn. A class that means "nothing here" has nothing to edit."""
-    rng = np.random.default_rng(SEED)
-    ids = rng.permutation(known_ids(corpus, labels, evaluated_split(corpus)))
+    held_out = model.unseen(corpus, known_ids(corpus, labels, evaluated_split(corpus)))
+    ids, absent = np.random.default_rng(SEED).permutation(held_out), model.head.absent.cpu().numpy()
     if len(np.unique(labels[ids[~absent[labels[ids]]]])) > 1:
         ids = ids[~absent[labels[ids]]]
-    by_class = np.argsort(labels[ids], kind="stable")
-    in_order = labels[ids][by_class]
-    turns = np.empty(len(ids), int)
-    turns[by_class] = np.arange(len(ids)) - np.searchsorted(in_order, in_order)
+    turns = places_in_class(labels[ids])
     ids = np.sort(ids[np.argsort(turns, kind="stable")[:n_photos]])
     if len(np.unique(labels[ids])) < 2:
         raise PipelineError(

@@ -27,9 +27,9 @@ class Grounded(PrototypeHead):
         # Each component starts as the mean of the patches that it attends to. A random decoder
         # takes thousands of steps to learn that much.
         with torch.no_grad():
-            self.prototypes *= PROTOTYPE_SCALE
-            self.queries *= QUERY_SCALE
-            self.query_positions *= QUERY_SCALE
+            self.prototypes.mul_(PROTOTYPE_SCALE)
+            self.queries.mul_(QUERY_SCALE)
+            self.query_positions.mul_(QUERY_SCALE)
             for layer in cast(list[FoldedLayer], self.layers):
                 layer.pass_patches_through()
             for parameter in self.project[-1].parameters():

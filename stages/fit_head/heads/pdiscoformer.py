@@ -20,7 +20,7 @@ class PDiscoFormer(Head):
         super().__init__(recipe, shape)
         size = (recipe.parts + 1, shape.width)  # The background comes last.
         self.prototypes = nn.Parameter(torch.empty(size).uniform_(-1, 1) * shape.width**-0.5)
-        self.modulate = nn.LayerNorm(size) if recipe.layer_norm else _Scale(size)
+        self.modulate = nn.LayerNorm(list(size)) if recipe.layer_norm else _Scale(size)
         self.classifier = nn.Linear(shape.width, shape.n_classes, bias=False)
 
     def forward(

@@ -32,7 +32,7 @@ class _Rows(torch.autograd.Function):
         return maps.gather(1, winners[..., None].expand(-1, -1, maps.shape[2]))
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         patches = torch.arange(ctx.n_patches, device=gradient.device)[:, None]
         pieces = zip(*(t.split(ctx.n_images) for t in (*ctx.saved_tensors, gradient)), strict=True)
         return (
