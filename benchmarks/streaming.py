@@ -33,6 +33,7 @@ from cache.storage import Folder
 from cache.writer import writing
 from pipeline.commands.tables import print_table
 from stages.devices import best_device
+from stages.embed.config import EmbedConfig
 from stages.embed.views import view_names
 from stages.embed.weights import Encoding
 from stages.fit_head import order
@@ -41,7 +42,7 @@ from stages.fit_head.feed import Feed
 
 N_PATCHES, WIDTH, N_CLASSES, BATCH_SIZE = 256, 384, 101, 64  # ViT-S/14 at 224 px, on Food-101.
 ROWS_PER_CHUNK, ROWS_PER_BLOCK = 256, 16
-VIEWS = view_names(4, 0)
+VIEWS = view_names(EmbedConfig.views, 0)
 DROP_SECONDS = 0.5
 
 
@@ -169,7 +170,7 @@ def main(
     cap_gb: float = 2,
     head: str = "comfe",
     recipe: str = "paper",
-    storage: str = "int8",
+    storage: str = EmbedConfig.storage,
     folder: Path = Path(),
 ) -> None:
     """Random tokens have no regions to probe, so the recipe cannot be a grounded one."""

@@ -141,11 +141,11 @@ class Manifest:
         """Return nothing for a manifest that is missing or damaged."""
         try:
             record = json.loads(storage.read(MANIFEST))
-            seal = record.pop("seal", None)
+            seal = record.pop("seal")
             manifest = cls(**record)
-        except (AttributeError, FileNotFoundError, TypeError, ValueError):
+        except (AttributeError, FileNotFoundError, KeyError, TypeError, ValueError):
             return None
-        return manifest if seal in (None, manifest.digest) else None
+        return manifest if seal == manifest.digest else None
 
     def read(self, storage: Storage, name: str) -> bytes:
         """Return a table or an attachment, if it is the one that this manifest was written for."""

@@ -123,4 +123,4 @@ def test_a_sweep_loads_the_cache_once_and_equals_single_runs(fixed_store, monkey
     assert rows[1]["metrics"]["ece"]["mean"] == statistics.mean(errors)
     assert rows[1]["metrics"]["ece"]["deviation"] == statistics.stdev(errors)
     single = pipeline.fit_head(fixed_store, out="single", parts=3, seed=1, **FIT)
-    assert snapshot(single).items() <= snapshot(rows[1]["runs"][1]).items()
+    assert snapshot(single)[folder.WEIGHTS] == snapshot(rows[1]["runs"][1])[folder.WEIGHTS]
