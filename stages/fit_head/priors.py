@@ -32,12 +32,14 @@ Tokens = Float[Tensor, "batch patch width"]
 class Priors(nn.Module):
     directions: Float[Tensor, "1+part width"]  # The evidence's, then each part's centre.
     bias: Float[Tensor, ""]
+    focus: Float[Tensor, ""]  # How far the class token is a fit target for the parts.
     absent: Bool[Tensor, " class"]  # The class, if any, that means "nothing here".
 
     def __init__(self, n_classes: int, width: int, n_parts: int) -> None:
         super().__init__()
         self.register_buffer("directions", torch.zeros(1 + n_parts, width))
         self.register_buffer("bias", torch.zeros(()))
+        self.register_buffer("focus", torch.ones(()))
         self.register_buffer("absent", torch.zeros(n_classes, dtype=torch.bool))
 
     def forward(self, tokens: Tokens) -> Float[Tensor, "batch patch part"]:
@@ -67,6 +69,7 @@ class Priors(nn.Module):
                 "`pipeline embed` again with --probes 300, or use --recipe paper."
             )
         verdict = judge_regions(corpus, ids, probes["cls"].float())
+        self.focus.fill_(verdict.focus)
         if verdict.absent is not None:
             self.absent[verdict.absent] = True
             note(

@@ -15,12 +15,14 @@ IMAGES_PER_MEAN = 64
 ABSENT_BELOW = 0.35  # Of the other classes' margin.
 WHOLE_ABOVE = 0.5  # The least telling regions' skill at naming the class, over the most telling.
 LEAST_SKILL = 0.01  # Probes that cannot name the class say nothing of where it lies.
+FOCUSED_BELOW, DISTRACTED_ABOVE = 0.35, 0.55  # The rest's likeness to the whole, over evidence's.
 
 
 @dataclass(frozen=True)
 class RegionVerdict:
     evidence: Bool[Tensor, "probe region"] | None  # None: every region is evidence.
     absent: int | None  # A class whose images hold nothing that others' backgrounds do not.
+    focus: float = 1.0  # From 0 to 1: how far a whole image's class token is about its evidence.
 
 
 def judge_regions(
@@ -46,7 +48,23 @@ def judge_regions(
     if _is_all_object(for_each[shown].amax(2), regions[shown], labels[shown]):
         return RegionVerdict(None, None)
     middle = (scores.amax(1, keepdim=True) + scores.amin(1, keepdim=True)) / 2
-    return RegionVerdict(scores > middle, absent)
+    evidence = scores > middle
+    return RegionVerdict(evidence, absent, _focus(own[shown], regions[shown], evidence[shown]))
+
+
+def _focus(
+    whole: Float[Tensor, "probe width"],
+    regions: Float[Tensor, "probe region width"],
+    evidence: Bool[Tensor, "probe region"],
+) -> float:
+    """A small object in a busy scene leaves the class token describing the scene."""
+
+    def likeness(chosen: Tensor) -> Tensor:
+        mean = (regions * chosen[..., None]).sum(1) / chosen.sum(1, keepdim=True).clamp_min(1)
+        return F.cosine_similarity(mean - mean.mean(0), whole - whole.mean(0)).mean()
+
+    rivalry = float(likeness(~evidence) / likeness(evidence).clamp_min(1e-3))
+    return float(np.interp(rivalry, [FOCUSED_BELOW, DISTRACTED_ABOVE], [1, 0]))
 
 
 def _absent_class(

@@ -53,6 +53,14 @@ def test_the_region_that_gives_the_class_is_the_evidence():
     assert (verdict.evidence == one_region()).float().mean() > 0.9
 
 
+@pytest.mark.parametrize(("seen", "focus"), [(True, 1), (False, 0)])
+def test_the_class_token_is_a_target_only_if_it_describes_the_evidence(seen, focus):
+    probed = Probed(one_region())
+    described = one_region() == seen
+    probed.whole = probed.whole / 2 + (probed.regions * described[..., None]).sum(1)
+    assert probed.verdict().focus == focus
+
+
 def test_no_object_is_invented_where_every_region_gives_the_class():
     assert Probed(torch.ones(N_IMAGES, 4, dtype=torch.bool)).verdict().evidence is None
 

@@ -61,7 +61,9 @@ class Grounded(PrototypeHead):
         return {
             "classification": lambda: F.cross_entropy(logits, labels, label_smoothing=smoothing),
             "role": lambda: losses.role(votes, say, labels, smoothing),
-            "distillation": lambda: losses.distillation(vectors, say, views.cls),
+            "distillation": lambda: (
+                self.priors.focus * losses.distillation(vectors, say, views.cls)
+            ),
             "consistency": lambda: losses.consistency(maps.transpose(1, 2), views.affine),
             "cluster": lambda: losses.cluster(similarity.mT),
             "contrast": lambda: losses.contrast(components),
