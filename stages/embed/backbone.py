@@ -17,6 +17,7 @@ from stages.embed.weights import Encoding
 
 TOKENS_PER_BATCH = {"cpu": 1024, "mps": 8192, "cuda": 32768}  # A CPU's should stay in its cache.
 TYPICAL_PATCH = 14
+LEAST_GRID = 3
 
 Tokens = tuple[Float[Tensor, "batch width"], Float[Tensor, "batch patch width"]]
 
@@ -88,6 +89,11 @@ class Backbone(nn.Module):
             raise PipelineError(
                 f"{self.encoding.backbone} does not give a square grid of patches. Choose another "
                 "--backbone."
+            )
+        if patches.shape[1] < LEAST_GRID**2:
+            raise PipelineError(
+                f"--size {size} gives fewer than {LEAST_GRID} patches a side, too few to find "
+                "parts in. Raise it."
             )
         return cls, patches
 

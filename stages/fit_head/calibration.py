@@ -13,6 +13,7 @@ from stages.fit_head.heads import Head
 from stages.fit_head.novelty import Bank, describe
 
 MOST_HELD_OUT = 5000
+LEAST_TO_FIT = 6  # A temperature from fewer images is worse than none.
 FAMILIAR_SHARE = 0.98  # Of held-out images, below the novelty threshold.
 
 
@@ -45,7 +46,7 @@ def calibrate(
     pieces = [(reading.logits, describe(reading)) for reading in readings]
     logits = torch.cat([piece for piece, _ in pieces]).cpu()
     labels = torch.from_numpy(corpus.labels(corpus.classes)[ids])
-    temperature = best_temperature(logits, labels)
+    temperature = best_temperature(logits, labels) if len(ids) >= LEAST_TO_FIT else 1.0
     shown = corpus.ids("train")
     bank = Bank.fit(head, corpus, shown[~np.isin(shown, ids)], device)
     novelty = torch.cat([bank(parts, (piece / temperature).softmax(1)) for piece, parts in pieces])

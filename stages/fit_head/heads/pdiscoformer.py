@@ -26,7 +26,10 @@ class PDiscoFormer(Head):
     def forward(
         self, tokens: Float[Tensor, "batch patch width"], cls: Float[Tensor, "batch width"]
     ) -> Reading:
-        return self._read(tokens)[0]
+        reading, _ = self._read(tokens)
+        # Logits grow with the object's area, which no single temperature can calibrate away.
+        spread = reading.logits.std(1, keepdim=True).clamp_min(losses.TINY)
+        return reading._replace(logits=reading.logits / spread.sqrt())
 
     def terms(self, views: Views, labels: Int[Tensor, " batch"]) -> Terms:
         reading, pooled = self._read(views.tokens)
