@@ -12,7 +12,7 @@ def note(message: str) -> None:
 
 
 @contextmanager
-def progress(title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+def progress(title: str, total: int, unit: str) -> Iterator[Callable[[int], object]]:
     """Yield a function that advances a bar with rate and time left."""
     from tqdm import tqdm
 
