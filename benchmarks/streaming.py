@@ -168,7 +168,7 @@ def _peak() -> int:
 
 def main(
     cap_gb: float = 2,
-    head: str = "comfe",
+    head: str = "pdiscoformer",
     recipe: str = "paper",
     storage: str = EmbedConfig.storage,
     folder: Path = Path(),
@@ -198,7 +198,8 @@ def main(
     print(f"The feed alone runs at {fed.rate / disk_images:.0%} of the disk.")
     slower = min(disk_images, resident.rate)
     print(f"Training streams at {streamed.rate / slower:.0%} of the slower of disk and resident.")
-    print(f"Ten times the images take {streamed.seconds / tenth.seconds:.1f} times as long.")
+    more, longer = streamed.n_images / tenth.n_images, streamed.seconds / tenth.seconds
+    print(f"{more:.1f} times the images take {longer:.1f} times as long.")
     print(f"Peak memory is {streamed.peak_bytes / (cap_gb * 1e9):.0%} of the {cap_gb:g} GB cap.")
 
 
