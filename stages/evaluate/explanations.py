@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stages.embed.geometry import Affine, grid, inside, invert, sample, transform
+from stages.fit_head.heads import IN_EVIDENCE
 
 MASK_SIDE = 112  # Maps are compared with masks on a grid of this side.
 IGNORE = 255
@@ -86,7 +87,7 @@ class Measures:
             points = transform(invert(affine[at]), in_photo)
             visible = inside(points)  # False for NaN, which marks a hidden keypoint.
             values = sample(stacked[at], points.nan_to_num())[visible]
-            self._count("keypoint_recall", values[:, -1] > 0.5, torch.ones(len(values)))
+            self._count("keypoint_recall", values[:, -1] > IN_EVIDENCE, torch.ones(len(values)))
             self._tabulate("keypoints", visible.nonzero()[:, 1], values[:, :-1])
 
     def _add_boxes(self, ids: np.ndarray, evidence: Tensor, affine: Affine) -> None:
@@ -94,7 +95,9 @@ class Measures:
         if at:
             places = transform(affine[at], grid(math.isqrt(evidence.shape[1]), affine.device)[None])
             in_box = ((places >= corners[:, :1]) & (places <= corners[:, 1:])).all(-1)
-            self._count("box_precision", in_box & (evidence[at] > 0.5), evidence[at] > 0.5)
+            self._count(
+                "box_precision", in_box & (evidence[at] > IN_EVIDENCE), evidence[at] > IN_EVIDENCE
+            )
 
     def _add_mask(self, kind: str, png: bytes, stacked: Tensor, affine: Tensor) -> None:
         mask = torch.tensor(np.array(Image.open(io.BytesIO(png))), dtype=torch.float32)
@@ -109,7 +112,7 @@ class Measures:
         if kind == "part_mask":
             self._tabulate(kind, true, values[:, :-1])
         if kind == "mask" or "mask" not in self._truth.kinds:
-            foreground = values[:, -1] > 0.5
+            foreground = values[:, -1] > IN_EVIDENCE
             self._count("foreground_iou", foreground & (true > 0), foreground | (true > 0))
 
     def _landmarks(

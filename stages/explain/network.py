@@ -30,8 +30,7 @@ class Network:
         """The evaluation view of each photo, and where in the photo it lies."""
         photos = PhotoBatch(pictures, self.backbone.device)
         plan = plan_view(EVAL, (), photos.sizes, self.encoding)
-        with tensor_cores():
-            pixels = photos.render(plan, self.encoding.size, self.backbone.mean)
+        pixels = photos.render(plan, self.encoding.size, self.backbone.mean)
         return pixels, torch.from_numpy(plan.affine).float()
 
     @torch.no_grad()

@@ -5,7 +5,8 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional as F
 
-IN_EVIDENCE = 0.5
+from stages.fit_head.heads import IN_EVIDENCE
+
 # Okabe and Ito's seven colours for colour-blind readers, then five of Paul Tol's muted ones.
 # Pictures number the parts too, so colour is never the only cue.
 PALETTE = (

@@ -20,7 +20,7 @@ from stages.console import note
 from stages.embed.weights import Encoding
 from stages.fit_head.corpus import Corpus
 from stages.fit_head.folder import MODEL, WEIGHTS
-from stages.fit_head.heads import Head, Reading, Shape, build_head
+from stages.fit_head.heads import IN_EVIDENCE, Head, Reading, Shape, build_head
 from stages.fit_head.novelty import MOST_NOVEL, Bank, describe
 from stages.fit_head.recipes import Recipe
 
@@ -66,7 +66,9 @@ class Model(nn.Module):
         probabilities = (reading.logits / self.card.temperature).softmax(-1)
         novelty = self.bank(describe(reading), probabilities)
         # A class that means "nothing here" is the one answer that needs no evidence.
-        in_evidence = (reading.evidence.amax(1) > 0.5) | self.head.absent[probabilities.argmax(1)]
+        in_evidence = (reading.evidence.amax(1) > IN_EVIDENCE) | self.head.absent[
+            probabilities.argmax(1)
+        ]
         unsure = ~in_evidence | (novelty > self.card.novelty_threshold)
         return Verdict(reading, probabilities, novelty, unsure)
 

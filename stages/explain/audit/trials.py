@@ -19,9 +19,9 @@ from stages.explain.album import Album
 from stages.explain.audit import regions
 from stages.explain.audit.regions import Regions
 from stages.explain.network import Network, Pixels
-from stages.explain.parts import IN_EVIDENCE
 from stages.explain.survey import known_ids
 from stages.fit_head.corpus import Corpus, places_in_class
+from stages.fit_head.heads import IN_EVIDENCE
 from stages.fit_head.model import Model
 
 SEED = 0

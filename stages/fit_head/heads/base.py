@@ -13,7 +13,9 @@ from stages.fit_head.losses import Terms
 from stages.fit_head.priors import Priors
 from stages.fit_head.recipes import Recipe
 
-__all__ = ["Head", "Reading", "Shape", "Terms", "full_precision"]
+__all__ = ["IN_EVIDENCE", "Head", "Reading", "Shape", "Terms", "full_precision"]
+
+IN_EVIDENCE = 0.5  # A place is foreground where its evidence is above this.
 
 
 class Shape(NamedTuple):
