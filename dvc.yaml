@@ -15,6 +15,15 @@ stages:
     deps:
       - features/dvc.json
       - stages/fit_head
+      - stages/backbones/weights.py
+      - stages/models
+      - stages/data/features.py
+      - stages/images
+      - stages/console.py
+      - stages/devices.py
+      - stages/kmeans.py
+      - stages/settings.py
+      - cache
     params:
       - fit_head
     outs:
@@ -27,6 +36,15 @@ stages:
     deps:
       - runs/dvc/model.json
       - stages/evaluate
+      - stages/data/truth.py
+      - stages/models
+      - stages/data/features.py
+      - stages/images
+      - stages/console.py
+      - stages/devices.py
+      - stages/kmeans.py
+      - stages/settings.py
+      - cache
     outs:
       - runs/dvc/predictions.parquet: {persist: true}
       - runs/dvc/classes.json: {persist: true}
@@ -38,7 +56,17 @@ stages:
     cmd: pipeline explain --run runs/dvc
     deps:
       - runs/dvc/model.json
+      - runs/dvc/predictions.parquet
       - stages/explain
+      - stages/explanations
+      - stages/models
+      - stages/data/features.py
+      - stages/images
+      - stages/console.py
+      - stages/devices.py
+      - stages/kmeans.py
+      - stages/settings.py
+      - cache
     outs:
       - runs/dvc/exemplars: {persist: true}
       - runs/dvc/report: {persist: true}

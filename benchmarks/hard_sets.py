@@ -16,31 +16,31 @@ from PIL import Image, ImageDraw, ImageFilter, ImageOps
 SIDE = 256
 OBJECT, BACKGROUND = 1, 2
 
-Scene = tuple[Image.Image, Image.Image, str]  # The photo, its trimap and its class.
+Example = tuple[Image.Image, Image.Image, str]  # The photo, its trimap and its class.
 
 
-class Scenes:
+class Examples:
     def __init__(self, data: Path) -> None:
         self.pets = data / "oxford-iiit-pet"
         self.rng = np.random.default_rng(0)
         self.meals = sorted((data / "food-101" / "images").glob("*/*.jpg"))
         self.rng.shuffle(self.meals)
 
-    def corners(self, name: str) -> Scene:
+    def corners(self, name: str) -> Example:
         """A pet at half the frame's side, in a corner of a photo of food."""
         return self._paste(name, 1, SIDE // 2, self.rng.integers(2, size=2))
 
-    def edges(self, name: str) -> Scene:
+    def edges(self, name: str) -> Example:
         """A pet at the very edge of a frame three times as wide as it is high."""
         return self._paste(name, 3, SIDE * 3 // 4, [self.rng.integers(2), self.rng.random()])
 
-    def empties(self, name: str) -> Scene:
+    def empties(self, name: str) -> Example:
         """A camera trap: a pet anywhere, or in half of the frames, nothing."""
         if self.rng.random() < 0.5:
             return *self._backdrop(1), "Empty"
         return self._paste(name, 1, SIDE * 5 // 8, self.rng.random(2))
 
-    def tissue(self, name: str) -> Scene:
+    def tissue(self, name: str) -> Example:
         """Stained cells from edge to edge. Their size and shape give the class."""
         kind = self.rng.integers(3)
         radii = np.array([(6, 6), (7.5, 7.5), (8.5, 5)][kind])
@@ -60,7 +60,7 @@ class Scenes:
             photo.paste(meal, (column * SIDE, 0))
         return photo, Image.new("L", photo.size, BACKGROUND)
 
-    def _paste(self, name: str, n_wide: int, side: int, where: np.ndarray | list) -> Scene:
+    def _paste(self, name: str, n_wide: int, side: int, where: np.ndarray | list) -> Example:
         photo, trimap = self._backdrop(n_wide)
         outline = Image.open(self.pets / "annotations" / "trimaps" / f"{name}.png").convert("L")
         box = outline.point(lambda value: value != BACKGROUND).getbbox()
@@ -73,7 +73,7 @@ class Scenes:
         return photo, trimap, name.rpartition("_")[0]
 
 
-def write_set(pets: Path, out: Path, draw: Callable[[str], Scene], step: int) -> None:
+def write_set(pets: Path, out: Path, draw: Callable[[str], Example], step: int) -> None:
     (out / "images").mkdir(parents=True)
     (out / "annotations" / "trimaps").mkdir(parents=True)
     classes: dict[str, int] = {}
@@ -91,5 +91,5 @@ def write_set(pets: Path, out: Path, draw: Callable[[str], Scene], step: int) ->
 if __name__ == "__main__":
     data, out = map(Path, sys.argv[1:])
     for name, step in {"corners": 1, "edges": 2, "empties": 1, "tissue": 2}.items():
-        scenes = Scenes(data)
-        write_set(scenes.pets, out / name, getattr(scenes, name), step)
+        examples = Examples(data)
+        write_set(examples.pets, out / name, getattr(examples, name), step)

@@ -21,21 +21,20 @@ from torch.nn import functional as F
 
 from benchmarks.derived import UNUSED, fold, with_splits, with_storage
 from cache.quantisers import QUANTISERS, int4
-from stages.devices import best_device
-from stages.evaluate.predictions import verdicts
+from stages.data.features import Features, places_in_class
+from stages.devices import choose_device
 from stages.evaluate.run import evaluate
-from stages.evaluate.scores import detection
 from stages.fit_head.config import FitConfig
-from stages.fit_head.corpus import Corpus, places_in_class
-from stages.fit_head.model import Model
 from stages.fit_head.run import fit_heads
+from stages.models.metrics import detection
+from stages.models.model import Model
 
 SHOWN = ("top1", "mean_class_accuracy", "part_nmi", "part_ari", "keypoint_recall", "box_precision")
 N_UNSEEN = 10
 
 
-def fit(corpus: Corpus, scratch: Iterator[Path], **settings: Any) -> Path:
-    (run,) = fit_heads(corpus, [(FitConfig(**settings), next(scratch))])
+def fit(features: Features, scratch: Iterator[Path], **settings: Any) -> Path:
+    (run,) = fit_heads(features, [(FitConfig.of(**settings), next(scratch))])
     return run
 
 
@@ -46,22 +45,22 @@ def report(title: str, runs: list[Path]) -> None:
     print(title, *cells, f"each top1 {figures['top1']}", sep=" | ", flush=True)
 
 
-def storage(scratch: Iterator[Path], corpus: Corpus) -> None:
+def storage(scratch: Iterator[Path], features: Features) -> None:
     """Three-fold cross-validation on the training split."""
-    n_stored = len(corpus.manifest.views["train"]) - 1
-    stored = {"int8": corpus, "int4": with_storage(corpus, next(scratch), "int4")}
+    n_stored = len(features.manifest.views["train"]) - 1
+    stored = {"int8": features, "int4": with_storage(features, next(scratch), "int4")}
     for name, n_views in (("int8", n_stored), *(("int4", n) for n in (2, 1, 0) if n < n_stored)):
         folds = [
-            with_splits(stored[name], next(scratch), fold(corpus, n), n_views) for n in range(3)
+            with_splits(stored[name], next(scratch), fold(features, n), n_views) for n in range(3)
         ]
-        shards = folds[0].shards("eval", corpus.ids("train")[0]).values()
+        shards = folds[0].shards("eval", features.ids("train")[0]).values()
         size = (1 + n_views) * sum(shard.row_bytes for shard in shards)
         runs = [fit(cut, scratch, seed=seed) for seed, cut in enumerate(folds)]
         report(f"{name}, {n_views} views, {size / 1000:.0f} kB", runs)
 
 
-def codes(scratch: Iterator[Path], corpus: Corpus) -> None:
-    tokens = next(corpus.views(corpus.ids("train"), torch.device("cpu")))[1].tokens
+def codes(scratch: Iterator[Path], features: Features) -> None:
+    tokens = next(features.views(features.ids("train"), torch.device("cpu")))[1].tokens
     mean, spread = tokens.mean(1, keepdim=True), tokens.std(1, keepdim=True)
     rotation = torch.linalg.qr(torch.randn(tokens.shape[2], tokens.shape[2]))[0]
 
@@ -95,45 +94,45 @@ def codes(scratch: Iterator[Path], corpus: Corpus) -> None:
         print(f"zstd saves {1 - len(Zstd(3).encode(packed)) / packed.nbytes:.1%} of {name}")
 
 
-def small(scratch: Iterator[Path], corpus: Corpus) -> None:
-    labels, rank = corpus.labels(corpus.classes), np.zeros(len(corpus.images), int)
-    given = corpus.images["split"].to_numpy()
-    probed = corpus.images["probes_row"].is_valid().to_numpy()
-    ids = corpus.ids("train")
+def small(scratch: Iterator[Path], features: Features) -> None:
+    labels, rank = features.labels(features.classes), np.zeros(len(features.images), int)
+    given = features.images["split"].to_numpy()
+    probed = features.images["probes_row"].is_valid().to_numpy()
+    ids = features.ids("train")
     ids = ids[np.argsort(~probed[ids], kind="stable")]  # Embed would probe all of a small set.
     rank[ids] = places_in_class(labels[ids])
     for title, n_classes, most in (
         ("2 classes", 2, 50),
-        ("5 images a class", len(corpus.classes), 5),
+        ("5 images a class", len(features.classes), 5),
         ("50 to 1", 4, np.where(labels % 2, 5, 250)),
     ):
         splits = np.where((labels < n_classes) & (rank < most), given, UNUSED).astype(str)
-        cut = with_splits(corpus, next(scratch), splits)
+        cut = with_splits(features, next(scratch), splits)
         for settings in ({}, {"recipe": "paper"}, {"head": "linear"}):
             report(f"{title} {settings}", [fit(cut, scratch, **settings)])
 
 
-def novelty(scratch: Iterator[Path], corpus: Corpus, foreign: Corpus) -> None:
+def novelty(scratch: Iterator[Path], features: Features, foreign: Features) -> None:
     """Train without some classes. Score those, and the foreign set, by each kind of novelty."""
-    labels, given = corpus.labels(corpus.classes), corpus.images["split"].to_numpy()
+    labels, given = features.labels(features.classes), features.images["split"].to_numpy()
     unseen = np.isin(labels, np.random.default_rng(0).permutation(labels.max() + 1)[:N_UNSEEN])
-    cut = with_splits(corpus, next(scratch), np.where(unseen, UNUSED, given).astype(str))
-    model = Model.load(fit(cut, scratch), best_device())
+    cut = with_splits(features, next(scratch), np.where(unseen, UNUSED, given).astype(str))
+    model = Model.load(fit(cut, scratch), choose_device())
     head: Any = model.head
     known_cls = F.normalize(cut.read("eval", cut.ids("train"))["cls"].float(), dim=-1)
 
-    def scored(source: Corpus, ids: np.ndarray) -> np.ndarray:
+    def scored(source: Features, ids: np.ndarray) -> np.ndarray:
         rows = []
-        for _, views, verdict in verdicts(model, source, ids):
-            nearness = head.prototype_similarity(verdict.reading.vectors)
-            comfe = verdict.reading.votes.amax(-1).log() + nearness.logsumexp(-1)
+        for _, views, inference in model.infer(source, ids):
+            nearness = head.prototype_similarity(inference.output.vectors)
+            comfe = inference.output.votes.amax(-1).log() + nearness.logsumexp(-1)
             nearest = (F.normalize(views.cls.cpu(), dim=-1) @ known_cls.T).amax(1)
-            rows.append(torch.stack([verdict.novelty.cpu(), -comfe.amax(1).cpu(), -nearest]))
+            rows.append(torch.stack([inference.novelty.cpu(), -comfe.amax(1).cpu(), -nearest]))
         return torch.cat(rows, 1).numpy()
 
     known = scored(cut, cut.ids("test"))
     for title, other in (
-        ("unseen classes", scored(corpus, np.flatnonzero(unseen & (given == "test")))),
+        ("unseen classes", scored(features, np.flatnonzero(unseen & (given == "test")))),
         ("foreign set", scored(foreign, foreign.ids("test"))),
     ):
         for row, name in enumerate(
@@ -151,4 +150,4 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:
         names = (Path(folder, str(number)) for number in itertools.count())
-        studies[sys.argv[1]](names, *map(Corpus, sys.argv[2:]))
+        studies[sys.argv[1]](names, *map(Features, sys.argv[2:]))

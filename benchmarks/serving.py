@@ -17,9 +17,9 @@ from pathlib import Path
 import torch
 
 from pipeline import Classifier
-from stages.devices import best_device, tensor_cores
-from stages.embed.datasets.files import find_photos
-from stages.explain.network import Network
+from stages.data.datasets.files import find_photos
+from stages.devices import choose_device, tensor_cores
+from stages.models.network import Network
 
 N_ROUNDS = 3
 
@@ -44,9 +44,9 @@ def python(*words: str | Path) -> Callable[[], object]:
 
 def rates(run: Path, folder: Path, n_photos: int) -> tuple[float, float]:
     """Photos a second: of the backbone on pixels that are ready, and of predicting the folder."""
-    classifier, backbone = Classifier.load(run), Network(run, best_device()).backbone
-    size = backbone.encoding.size
-    pixels = torch.rand(backbone.batch_size, 3, size, size, device=backbone.device)
+    classifier, backbone = Classifier.load(run), Network(run, choose_device()).backbone
+    width, height = backbone.encoding.size
+    pixels = torch.rand(backbone.batch_size, 3, height, width, device=backbone.device)
 
     def bare() -> None:
         with tensor_cores():
@@ -59,7 +59,7 @@ def rates(run: Path, folder: Path, n_photos: int) -> tuple[float, float]:
 
 def main(run: Path, folder: Path) -> None:
     photos = find_photos([folder])
-    print(f"{best_device()}, {torch.get_num_threads()} threads, {len(photos):,} photos")
+    print(f"{choose_device()}, {torch.get_num_threads()} threads, {len(photos):,} photos")
     bare, predicted = rates(run, folder, len(photos))
     print(f"backbone alone    {bare:8.1f} photos/s")
     print(f"predict a folder  {predicted:8.1f} photos/s, {predicted / bare:.0%} of that")

@@ -25,15 +25,15 @@ from PIL import Image
 
 from benchmarks import baseline
 from cache.quantisers import QUANTISERS
-from stages.devices import best_device, tensor_cores
+from stages.data.features import Features, photos_folder
+from stages.devices import choose_device, tensor_cores
 from stages.embed.config import EmbedConfig
-from stages.embed.run import photos_folder
-from stages.fit_head.corpus import Corpus
-from stages.fit_head.heads import Shape, build_head
-from stages.fit_head.recipes import RECIPES
 from stages.fit_head.step import Step
+from stages.images.geometry import Grid
+from stages.models.heads import Shape, build_head, recipes
+from stages.models.tasks import TASKS
 
-DEVICE, DEFAULTS = best_device(), EmbedConfig()
+DEVICE, DEFAULTS = choose_device(), EmbedConfig()
 SECONDS = 5
 
 
@@ -78,9 +78,9 @@ def generate(folder: Path, n_photos: int) -> Path:
     return folder
 
 
-def count_views(corpus: Corpus) -> int:
-    views, counts = corpus.manifest.views, corpus.manifest.counts
-    n_probed = len(corpus.images["probes_row"].drop_null())
+def count_views(features: Features) -> int:
+    views, counts = features.manifest.views, features.manifest.counts
+    n_probed = len(features.images["probes_row"].drop_null())
     return sum(len(views[split]) * n for split, n in counts.items()) + 5 * n_probed
 
 
@@ -89,9 +89,9 @@ def embed(folder: Path, options: argparse.Namespace) -> None:
     flags = ["--backbone", options.backbone, "--size", options.size, *options.flags]
     seconds, cache = command(folder, "embed", "--dataset", photos, "--probes", 0, *flags)
     again, _ = command(folder, "embed", "--dataset", photos, "--probes", 0, *flags)
-    n_views, n_pairs = count_views(Corpus(folder / cache)), 64 if DEVICE.type == "cuda" else 4
+    n_views, n_pairs = count_views(Features(folder / cache)), 64 if DEVICE.type == "cuda" else 4
     batches = baseline.embedded(
-        sorted(photos.rglob("*.jpg")), options.backbone, options.size, n_pairs, DEVICE
+        sorted(photos.rglob("*.jpg")), options.backbone, int(options.size), n_pairs, DEVICE
     )
     stock = rate(batches, 2 * n_pairs)
     print(
@@ -102,21 +102,23 @@ def embed(folder: Path, options: argparse.Namespace) -> None:
 
 
 def heads(folder: Path, options: argparse.Namespace) -> None:
-    n_views, shape = 2 * options.batch_size, Shape(options.classes, 256, 384)
+    n_views, shape = 2 * options.batch_size, Shape(options.classes, Grid(16, 16), 384)
     tokens, quantiser = torch.randn(n_views, 256, 384, device=DEVICE), QUANTISERS[DEFAULTS.storage]
     stock = rate(baseline.trained(itertools.repeat(tokens), options.classes), options.batch_size)
     print(f"stock head: {stock:.0f} images/s")
     pool = quantiser.encode(tokens) | {
         "cls": tokens[:, 0].half(),
         "affine": torch.eye(2, 3, device=DEVICE).repeat(n_views, 1, 1),
-        "labels": torch.arange(n_views, device=DEVICE) % options.classes,
+        "labels": torch.arange(n_views, device=DEVICE)[:, None] % options.classes,
     }
     order = torch.randperm(n_views, device=DEVICE)
     del tokens
-    for key, recipe in RECIPES.items():
+    for key, recipe in recipes().items():
         if DEVICE.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
-        head = build_head(replace(recipe, batch_size=options.batch_size), shape).to(DEVICE)
+        head = build_head(
+            replace(recipe, batch_size=options.batch_size), shape, TASKS["single"]
+        ).to(DEVICE)
         step = Step(head, quantiser, DEVICE, n_images=10**9)
         batches = ({name: array[order] for name, array in pool.items()} for _ in itertools.count())
         ours = rate(map(step, batches, itertools.repeat(1e-5)), options.batch_size)
@@ -136,11 +138,11 @@ def whole(folder: Path, options: argparse.Namespace) -> None:
         f"evaluate {scoring:.1f} s, top-1 {top1}"
     )
 
-    corpus = Corpus(folder / cache)
-    names = corpus.images["path"].take(corpus.ids("train")).to_pylist()
-    paths = [photos_folder(corpus.storage) / name for name in names]
-    batches = baseline.embedded(paths, DEFAULTS.backbone, DEFAULTS.size, 64, DEVICE)
-    stock = options.epochs * len(paths) / rate(baseline.trained(batches, len(corpus.classes)), 64)
+    features = Features(folder / cache)
+    names = features.images["path"].take(features.ids("train")).to_pylist()
+    paths = [photos_folder(features.store) / name for name in names]
+    batches = baseline.embedded(paths, DEFAULTS.backbone, int(DEFAULTS.size), 64, DEVICE)
+    stock = options.epochs * len(paths) / rate(baseline.trained(batches, len(features.classes)), 64)
     batches.close()
     print(f"{options.epochs} epochs the paper's way, projected: {stock:.0f} s")
     for recipe in ("grounded", "paper"):
@@ -158,7 +160,7 @@ if __name__ == "__main__":
     parser.add_argument("--dataset")
     parser.add_argument("--root", type=Path)
     parser.add_argument("--backbone", default=DEFAULTS.backbone)
-    parser.add_argument("--size", type=int, default=DEFAULTS.size)
+    parser.add_argument("--size", default=DEFAULTS.size)
     parser.add_argument("--classes", type=int, default=101)
     parser.add_argument("--batch-size", type=int, default=64)
     parser.add_argument("--epochs", type=int, default=50)

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -29,16 +29,16 @@ from cache.chunks import write_chunk
 from cache.format import Header
 from cache.plan import Want, make_plan
 from cache.quantisers import QUANTISERS
-from cache.storage import Folder
+from cache.store import Folder
 from cache.writer import writing
 from pipeline.commands.tables import print_table
-from stages.devices import best_device
+from stages.data.features import Features
+from stages.devices import choose_device
 from stages.embed.config import EmbedConfig
-from stages.embed.views import view_names
-from stages.embed.weights import Encoding
 from stages.fit_head import order
-from stages.fit_head.corpus import Corpus
 from stages.fit_head.feed import Feed
+from stages.images.encoding import Encoding, Size
+from stages.images.views import view_names
 
 N_PATCHES, WIDTH, N_CLASSES, BATCH_SIZE = 256, 384, 101, 64  # ViT-S/14 at 224 px, on Food-101.
 ROWS_PER_CHUNK, ROWS_PER_BLOCK = 256, 16
@@ -65,14 +65,14 @@ def make_cache(folder: Path, n_bytes: float, storage: str) -> int:
     view_bytes = sum(array[0].nbytes for array in arrays.values())
     n_images = round(n_bytes / view_bytes / len(VIEWS))
     keys = [xxhash.xxh3_128_hexdigest(str(number).encode()) for number in range(n_images)]
-    encoding = Encoding("synthetic", "0" * 32, 224, "centre")
-    header = Header(asdict(encoding), storage, ROWS_PER_CHUNK, ROWS_PER_BLOCK)
+    encoding = Encoding("synthetic", "0" * 32, Size(224, 224), "centre")
+    header = Header(encoding.to_json(), storage, ROWS_PER_CHUNK, ROWS_PER_BLOCK)
     with writing(Folder(folder), header) as writer:
         plan = make_plan([Want("train", keys, VIEWS)], writer.inventory, ROWS_PER_CHUNK)
         for job in plan.jobs:
             rows = {name: array[: len(job.keys)].numpy() for name, array in arrays.items()}
             for chunk in job.chunks:
-                write_chunk(writer.storage, header, chunk, job.keys, rows)
+                write_chunk(writer.store, header, chunk, job.keys, rows)
         columns = {
             "hash": keys,
             "label": [str(number % N_CLASSES) for number in range(n_images)],
@@ -81,7 +81,7 @@ def make_cache(folder: Path, n_bytes: float, storage: str) -> int:
             "section": ["train"] * n_images,
             "row": [plan.rows["train"][key][1] for key in keys],
         }
-        writer.commit(plan, {"images": pa.table(columns)}, {"train": VIEWS}, {})
+        writer.commit(plan, {"images": pa.table(columns)}, {"train": VIEWS}, {"grid": [16, 16]})
     for path in folder.rglob("c.*"):  # Only pages that are on the disk can be dropped.
         with path.open("rb") as file:
             os.fsync(file.fileno())
@@ -125,12 +125,12 @@ def disk_rate(folder: Path) -> float:
 
 def drain(folder: Path) -> tuple[int, float]:
     """Take an epoch's batches as fast as they come, as a GPU would."""
-    corpus = Corpus(folder)
-    ids = corpus.ids("train")
-    feed = Feed(corpus, ids, VIEWS, best_device(), memory_gb=0)
+    features = Features(folder)
+    ids = features.ids("train")
+    feed = Feed(features, ids, VIEWS, choose_device(), memory_gb=0)
     n_images, per_window = len(ids) - len(ids) % BATCH_SIZE, feed.images_per_window(BATCH_SIZE)
     rng = np.random.default_rng(0)
-    windows = order.windows(corpus.blocks(ids), len(VIEWS), n_images, per_window, rng)
+    windows = order.windows(features.blocks(ids), len(VIEWS), n_images, per_window, rng)
     start = time.perf_counter()
     for _ in feed.batches(windows, BATCH_SIZE):
         pass

@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
+from cache.atomic import Bytes, is_partial
 from cache.errors import PipelineError
-from cache.storage import LOCK, Bytes, Storage, is_partial
+from cache.store import LOCK, Store
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 HEADER = "zarr.json"
 MANIFEST = "manifest.json"
@@ -49,10 +50,10 @@ def from_parquet(data: bytes) -> pa.Table:
 
 
 class Damaged(PipelineError):
-    def __init__(self, storage: Storage, name: str, fault: str) -> None:
+    def __init__(self, store: Store, name: str, fault: str) -> None:
         self.finding = f"{name} {fault}"
         super().__init__(
-            f"{storage.location}/{self.finding}. Run `pipeline cache verify {storage.location}`, "
+            f"{store.location}/{self.finding}. Run `pipeline cache verify {store.location}`, "
             "then the `pipeline embed` command that made the cache, to repair it."
         )
 
@@ -79,9 +80,10 @@ class Header:
     """What is fixed when a cache is made. It marks the folder as ours."""
 
     identity: dict[str, Any]  # Everything that shapes the features.
-    storage: str
+    storage: str  # The quantiser's name.
     rows_per_chunk: int
     rows_per_block: int  # A block is the least that is read, and has a checksum of its own.
+    compression: str = "none"  # Of each block.
     format_version: int = FORMAT_VERSION
 
     @property
@@ -89,32 +91,34 @@ class Header:
         return self.rows_per_chunk // self.rows_per_block
 
     def to_bytes(self) -> bytes:
-        group = {"zarr_format": 3, "node_type": "group", "attributes": {"pipeline": asdict(self)}}
-        return to_json(group)
+        fields = asdict(self)
+        if self.format_version == 1:
+            del fields["compression"]
+        return to_json({"zarr_format": 3, "node_type": "group", "attributes": {"pipeline": fields}})
 
     @classmethod
-    def load(cls, storage: Storage) -> Self | None:
+    def load(cls, store: Store) -> Self | None:
         """Prefer the manifest's copy, which has a checksum."""
         try:
-            if manifest := Manifest.load(storage):
+            if manifest := Manifest.load(store):
                 fields = manifest.header
             else:
-                fields = json.loads(storage.read(HEADER))["attributes"]["pipeline"]
-            if (version := fields["format_version"]) != FORMAT_VERSION:
+                fields = json.loads(store.read(HEADER))["attributes"]["pipeline"]
+            if (version := fields["format_version"]) > FORMAT_VERSION:
                 raise PipelineError(
-                    f"{storage.location} is a cache of format version {version}, and this release "
-                    f"reads version {FORMAT_VERSION}. Upgrade pipeline."
+                    f"{store.location} is a cache of format version {version}, and this release "
+                    f"reads up to version {FORMAT_VERSION}. Upgrade pipeline."
                 )
             return cls(**fields)
         except (FileNotFoundError, KeyError, TypeError, ValueError):
             return None
 
     @classmethod
-    def require(cls, storage: Storage) -> Self:
-        if header := cls.load(storage):
+    def require(cls, store: Store) -> Self:
+        if header := cls.load(store):
             return header
         raise PipelineError(
-            f"{storage.location} is not a feature cache. `pipeline cache ls` lists the caches "
+            f"{store.location} is not a feature cache. `pipeline cache ls` lists the caches "
             "here, and `pipeline embed` makes one."
         )
 
@@ -137,23 +141,23 @@ class Manifest:
         return to_json({**asdict(self), "seal": self.digest})
 
     @classmethod
-    def load(cls, storage: Storage) -> Self | None:
+    def load(cls, store: Store) -> Self | None:
         """Return nothing for a manifest that is missing or damaged."""
         try:
-            record = json.loads(storage.read(MANIFEST))
+            record = json.loads(store.read(MANIFEST))
             seal = record.pop("seal")
             manifest = cls(**record)
         except (AttributeError, FileNotFoundError, KeyError, TypeError, ValueError):
             return None
         return manifest if seal == manifest.digest else None
 
-    def read(self, storage: Storage, name: str) -> bytes:
+    def read(self, store: Store, name: str) -> bytes:
         """Return a table or an attachment, if it is the one that this manifest was written for."""
         file = name if name.startswith(f"{EXTRAS}/") else f"{name}.parquet"
         try:
-            data = storage.read(file)
+            data = store.read(file)
         except FileNotFoundError:
-            raise Damaged(storage, file, "is missing") from None
+            raise Damaged(store, file, "is missing") from None
         if checksum(data) != self.checksums[name]:
-            raise Damaged(storage, file, "does not match the manifest")
+            raise Damaged(store, file, "does not match the manifest")
         return data

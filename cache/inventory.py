@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from cache.chunks import Receipt
 from cache.format import CHECKED, Chunk, Damaged, Header, checksum, to_json
-from cache.storage import Entry, Storage
+from cache.store import Entry, Store
 
 READERS = 16
 
@@ -19,36 +19,36 @@ class Inventory:
     def is_whole(self, chunk: Chunk) -> bool:
         return chunk in self.receipts and chunk not in self.damaged
 
-    def remember(self, storage: Storage) -> None:
+    def remember(self, store: Store) -> None:
         """Record the whole chunks, so that they need not be read while their files stay put."""
-        entries = storage.entries()
+        entries = store.entries()
         stamps = {
             chunk.receipt: _stamp(chunk, receipt, entries)
             for chunk, receipt in self.receipts.items()
             if self.is_whole(chunk)
         }
-        storage.write(CHECKED, to_json(stamps))
+        store.write(CHECKED, to_json(stamps))
 
 
-def take_inventory(storage: Storage, header: Header, *, thorough: bool = False) -> Inventory:
+def take_inventory(store: Store, header: Header, *, thorough: bool = False) -> Inventory:
     """Check every chunk whose files have changed since the last check or, if thorough, all."""
-    entries = storage.entries()
+    entries = store.entries()
     try:
-        checked = {} if thorough else json.loads(storage.read(CHECKED))
+        checked = {} if thorough else json.loads(store.read(CHECKED))
     except (FileNotFoundError, ValueError):
         checked = {}
     inventory = Inventory()
 
     def inspect(chunk: Chunk) -> None:
         try:
-            receipt = inventory.receipts[chunk] = Receipt.load(storage, chunk)
+            receipt = inventory.receipts[chunk] = Receipt.load(store, chunk)
         except Damaged as damage:
             inventory.damaged[chunk] = [damage.finding]
             return
         if checked.get(chunk.receipt) != _stamp(chunk, receipt, entries):
             for shard in receipt.shards.values():
                 try:
-                    shard.check(storage, header)
+                    shard.check(store, header)
                 except Damaged as damage:
                     inventory.damaged.setdefault(chunk, []).append(damage.finding)
 

@@ -10,7 +10,7 @@ from cache.errors import PipelineError
 from cache.format import HEADER, MANIFEST, Chunk, Damaged, Header, Manifest, from_parquet, is_ours
 from cache.hierarchy import zarr_metadata
 from cache.inventory import Inventory, take_inventory
-from cache.storage import LOCK, Storage, open_storage
+from cache.store import LOCK, Store, open_store
 
 
 @dataclass(frozen=True)
@@ -22,27 +22,27 @@ class Summary:
 
 
 def summarise(location: str | Path) -> Summary | None:
-    storage = open_storage(location)
-    if (header := Header.load(storage)) is None:
+    store = open_store(location)
+    if (header := Header.load(store)) is None:
         return None
-    n_bytes = sum(entry.n_bytes for entry in storage.entries().values())
-    return Summary(storage.location, header, Manifest.load(storage), n_bytes)
+    n_bytes = sum(entry.n_bytes for entry in store.entries().values())
+    return Summary(store.location, header, Manifest.load(store), n_bytes)
 
 
 def verify(location: str | Path) -> list[str]:
     """Read every byte, and return a finding for each damaged file. The next run repairs them."""
-    storage = open_storage(location)
-    header = Header.require(storage)
-    inventory = take_inventory(storage, header, thorough=True)
+    store = open_store(location)
+    header = Header.require(store)
+    inventory = take_inventory(store, header, thorough=True)
     findings = [finding for found in inventory.damaged.values() for finding in found]
     if findings:
         with suppress(PipelineError):  # The cache may be read-only.
-            inventory.remember(storage)
-    if (manifest := Manifest.load(storage)) is None:
+            inventory.remember(store)
+    if (manifest := Manifest.load(store)) is None:
         return sorted([*findings, f"{MANIFEST} is missing or damaged"])
     for name in manifest.checksums.keys() - {"receipts"}:
         try:
-            data = manifest.read(storage, name)
+            data = manifest.read(store, name)
         except Damaged as damage:
             findings.append(damage.finding)
             continue
@@ -50,18 +50,18 @@ def verify(location: str | Path) -> list[str]:
             needed = _needed(from_parquet(data), manifest, header.rows_per_chunk)
             lost = needed - inventory.receipts.keys() - inventory.damaged.keys()
             findings += [f"{chunk.receipt} is missing" for chunk in lost]
-    return sorted(findings or _wrong_metadata(storage, header, inventory))
+    return sorted(findings or _wrong_metadata(store, header, inventory))
 
 
 def remove(location: str | Path) -> list[str]:
     """Delete a cache's own files, and return the names of any others, which stay."""
-    storage = open_storage(location)
-    Header.require(storage)
-    with storage.lock():
-        names = storage.entries().keys()
+    store = open_store(location)
+    Header.require(store)
+    with store.lock():
+        names = store.entries().keys()
         ours = set(filter(is_ours, names)) - {MANIFEST, HEADER, LOCK}
-        storage.remove([MANIFEST, *ours, HEADER])  # If this is cut short, it can be run again.
-    storage.remove([LOCK])
+        store.remove([MANIFEST, *ours, HEADER])  # If this is cut short, it can be run again.
+    store.remove([LOCK])
     return sorted(name for name in names if not is_ours(name))
 
 
@@ -79,12 +79,12 @@ def _needed(images: pa.Table, manifest: Manifest, rows_per_chunk: int) -> set[Ch
     }
 
 
-def _wrong_metadata(storage: Storage, header: Header, inventory: Inventory) -> list[str]:
+def _wrong_metadata(store: Store, header: Header, inventory: Inventory) -> list[str]:
     """It is derived from the receipts, so it can be judged only when they are whole."""
     findings = []
     for name, expected in zarr_metadata(header, inventory.receipts).items():
         with suppress(FileNotFoundError):
-            if storage.read(name) == expected:
+            if store.read(name) == expected:
                 continue
         findings.append(f"{name} does not describe the chunks")
     return findings

@@ -16,7 +16,7 @@ from cache.errors import PipelineError
 from cache.format import MANIFEST, Chunk, Damaged, Header, Manifest, from_parquet
 from cache.inventory import READERS
 from cache.quantisers import QUANTISERS, Arrays
-from cache.storage import absolute, open_storage
+from cache.store import absolute, open_store
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,11 +26,11 @@ class Cache:
     """A cache as its last finished run left it. An `id` is a row number of `images`."""
 
     def __init__(self, location: str | Path) -> None:
-        self.storage = open_storage(location)
-        self.location = self.storage.location
-        self.header = Header.require(self.storage)
+        self.store = open_store(location)
+        self.location = self.store.location
+        self.header = Header.require(self.store)
         self.quantiser = QUANTISERS[self.header.storage]
-        manifest = Manifest.load(self.storage)
+        manifest = Manifest.load(self.store)
         if manifest is None:
             raise PipelineError(
                 f"{location} is unfinished or damaged: it has no whole {MANIFEST}. Run the same "
@@ -110,15 +110,15 @@ class Cache:
         def fill(chunk: Chunk, at: np.ndarray) -> None:
             receipt, offsets = self._receipt(chunk), rows[at] % self.header.rows_per_chunk
             if offsets[-1] >= len(receipt.keys) or (receipt.keys[offsets] != keys[at]).any():
-                raise Damaged(self.storage, chunk.receipt, "lists other images than the table")
+                raise Damaged(self.store, chunk.receipt, "lists other images than the table")
             blocks = range(offsets[0] // per_block, offsets[-1] // per_block + 1)
             whole = len(at) == len(blocks) * per_block and _is_range(at) and _is_range(offsets)
             for array, target in targets.items():
                 shard = receipt.shards[array]
                 if whole:  # Straight from the file to its place.
-                    shard.read(self.storage, self.header, blocks, target[at[0] : at[-1] + 1])
+                    shard.read(self.store, self.header, blocks, target[at[0] : at[-1] + 1])
                 else:
-                    stored = shard.read(self.storage, self.header, blocks)
+                    stored = shard.read(self.store, self.header, blocks)
                     target[at] = stored[offsets - blocks.start * per_block]
 
         with ThreadPoolExecutor(min(READERS, len(runs))) as pool:
@@ -140,11 +140,11 @@ class Cache:
 
     def _receipt(self, chunk: Chunk) -> Receipt:
         if chunk not in self._receipts:
-            self._receipts[chunk] = Receipt.load(self.storage, chunk)
+            self._receipts[chunk] = Receipt.load(self.store, chunk)
         return self._receipts[chunk]
 
     def _table(self, name: str) -> pa.Table:
-        return from_parquet(self.manifest.read(self.storage, name))
+        return from_parquet(self.manifest.read(self.store, name))
 
 
 def read_ahead(load: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

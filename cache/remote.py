@@ -14,8 +14,9 @@ from zarr.buffer import default_buffer_prototype
 from zarr.errors import ZarrUserWarning
 from zarr.storage import FsspecStore
 
+from cache.atomic import Bytes
 from cache.errors import PipelineError
-from cache.storage import LOCK, Bytes, Entry, busy
+from cache.store import LOCK, Entry, busy
 
 LEASE_SECONDS = 60
 
@@ -66,7 +67,8 @@ class Bucket:
     def lock(self) -> Iterator[None]:
         """Hold a lease, renewed in the background, which lapses if this process is killed."""
         with suppress(FileNotFoundError):
-            if float(self.read(LOCK)) < time.time():
+            # A cache that was copied from a folder brings that folder's lock, which is empty.
+            if float(self.read(LOCK) or 0) < time.time():
                 self.remove([LOCK])
         try:
             path = f"{self._store.path}/{LOCK}"

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import pyarrow as pa
 
+from cache.atomic import is_partial
 from cache.chunks import Receipt
 from cache.errors import PipelineError
 from cache.format import (
@@ -26,34 +27,35 @@ from cache.format import (
 from cache.hierarchy import zarr_metadata
 from cache.inventory import READERS, take_inventory
 from cache.plan import Plan
-from cache.storage import Storage, is_partial
+from cache.store import Store
 
 SPARE_IMAGES = f"{EXTRAS}/images.parquet"
 
 
 @contextmanager
-def writing(storage: Storage, header: Header) -> Iterator["Writer"]:
+def writing(store: Store, header: Header) -> Iterator["Writer"]:
     """Lock a cache that matches `header`, making it if the place is empty."""
-    _matching_header(storage, header)  # Before the lock, which would leave a file behind.
-    with storage.lock():
-        found = _matching_header(storage, header)
+    _matching_header(store, header)  # Before the lock, which would leave a file behind.
+    with store.lock():
+        found = _matching_header(store, header)
         if found is None:
-            storage.write(HEADER, header.to_bytes())
-        storage.remove(list(filter(is_partial, storage.entries())))
-        yield Writer(storage, found or header)
+            store.write(HEADER, header.to_bytes())
+        store.remove(list(filter(is_partial, store.entries())))
+        # An earlier version's chunks are valid in this one, so only its header has to change.
+        yield Writer(store, replace(found or header, format_version=header.format_version))
 
 
 class Writer:
-    def __init__(self, storage: Storage, header: Header) -> None:
-        self.storage = storage
+    def __init__(self, store: Store, header: Header) -> None:
+        self.store = store
         self.header = header
-        self.inventory = take_inventory(storage, header)
+        self.inventory = take_inventory(store, header)
         self._attached: dict[str, str] = {}
 
     def recall(self, name: str) -> pa.Table | None:
         """Return a table that an earlier run left, unless it is missing or damaged."""
         with suppress(OSError, ValueError, pa.ArrowException):
-            return from_parquet(self.storage.read(name))
+            return from_parquet(self.store.read(name))
         return None
 
     def last_images(self) -> pa.Table | None:
@@ -69,9 +71,9 @@ class Writer:
     def update(self, name: str, data: bytes) -> None:
         """Write a small file, unless it already holds `data`."""
         with suppress(FileNotFoundError):
-            if self.storage.read(name) == data:
+            if self.store.read(name) == data:
                 return
-        self.storage.write(name, data)
+        self.store.write(name, data)
 
     def commit(
         self,
@@ -84,11 +86,11 @@ class Writer:
         receipts = self.inventory.receipts
         written = [chunk for job in plan.jobs for chunk in job.chunks]
         with ThreadPoolExecutor(READERS) as pool:
-            loaded = pool.map(lambda chunk: Receipt.load(self.storage, chunk), written)
+            loaded = pool.map(lambda chunk: Receipt.load(self.store, chunk), written)
             receipts.update(zip(written, loaded, strict=True))
         self._discard(self.inventory.damaged.keys() - set(written))
         self.inventory.damaged.clear()
-        self.inventory.remember(self.storage)
+        self.inventory.remember(self.store)
 
         files = {name: to_parquet(table) for name, table in tables.items()}
         checksums = {name: checksum(data) for name, data in files.items()} | self._attached
@@ -108,27 +110,29 @@ class Writer:
         for chunk in chunks:
             receipt = self.inventory.receipts.pop(chunk, None)
             shards = receipt.shards.values() if receipt else ()
-            self.storage.remove([chunk.receipt, *(shard.name for shard in shards)])
+            self.store.remove([chunk.receipt, *(shard.name for shard in shards)])
 
 
-def _matching_header(storage: Storage, wanted: Header) -> Header | None:
+def _matching_header(store: Store, wanted: Header) -> Header | None:
     """Return nothing where `wanted` may go: a vacant place, or a cache with no work in it."""
-    found = Header.load(storage)
+    found = Header.load(store)
     if found is None:
-        if not storage.is_vacant():
+        if not store.is_vacant():
             raise PipelineError(
-                f"{storage.location} is neither empty nor a feature cache, so it is left alone. "
+                f"{store.location} is neither empty nor a feature cache, so it is left alone. "
                 "Give --out a new or empty folder."
             )
         return None
     old, new = ({**header.identity, "storage": header.storage} for header in (found, wanted))
     if changes := [
-        f"{key} {old.get(key)}, not {new[key]}" for key in new if old.get(key) != new[key]
+        f"{key} {old.get(key)}, not {new.get(key)}"
+        for key in old | new
+        if old.get(key) != new.get(key)
     ]:
-        if not any(name == MANIFEST or Chunk.of_receipt(name) for name in storage.entries()):
+        if not any(name == MANIFEST or Chunk.of_receipt(name) for name in store.entries()):
             return None
         raise PipelineError(
-            f"{storage.location} was made with {'; '.join(changes)}. Give --out another folder, "
-            f"or delete it with `pipeline cache rm {storage.location}`."
+            f"{store.location} was made with {'; '.join(changes)}. Give --out another folder, "
+            f"or delete it with `pipeline cache rm {store.location}`."
         )
     return found

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from cache.errors import PipelineError
 from pipeline.api import embed, evaluate, fit_head, sweep
-from pipeline.usage import audit, explain, export
+from pipeline.usage import audit, explain, export, open_tokens
 
 if TYPE_CHECKING:
     from stages.serve.classifier import Classifier, Explanation, Failure, Prediction
@@ -21,6 +21,7 @@ __all__ = [
     "explain",
     "export",
     "fit_head",
+    "open_tokens",
     "sweep",
 ]
 

@@ -10,7 +10,6 @@ from typing import Any
 from cache.errors import PipelineError
 from pipeline import params, workspace
 from stages.embed.config import EmbedConfig
-from stages.fit_head.config import FitConfig
 
 Place = str | Path | None
 
@@ -23,39 +22,48 @@ def embed(
     out: Place = None,
     scheduler: str | None = None,
     pointer: Place = None,
+    device: str | None = None,
     **settings: Any,
 ) -> str:
     """Bring a cache up to date with a data set, and return its location.
 
     `settings` are the flags of `pipeline embed`, with underscores.
     """
-    config = params.settings(EmbedConfig, {"dataset": dataset, **settings})
+    config = EmbedConfig(**params.combine("embed", {"dataset": dataset, **settings}))
+    if pointer:
+        workspace.check_pointer(Path(pointer).expanduser())
     from stages.embed.run import embed as run_embed
 
-    location, manifest = run_embed(config, workspace.FEATURES, str(out) if out else None, scheduler)
+    location, manifest = run_embed(
+        config, workspace.FEATURES, str(out) if out else None, scheduler, device
+    )
     if "train" in manifest.counts:
-        workspace.point(workspace.LAST_CACHE, location)
+        workspace.remember(workspace.LAST_CACHE, location)
     if pointer:
         workspace.point(Path(pointer).expanduser(), location, manifest=asdict(manifest))
     return location
 
 
-def fit_head(features: Place = None, *, out: Place = None, **settings: Any) -> Path:
+def fit_head(
+    features: Place = None, *, out: Place = None, device: str | None = None, **settings: Any
+) -> Path:
     """Train a head from a cache, by default the last one, and return the run's folder.
 
     `settings` are the flags of `pipeline fit-head`, with underscores.
     """
-    (run,) = _fit(features, [params.settings(FitConfig, settings)], out)
+    (run,) = _fit(features, [settings], device, out)
     return run
 
 
-def evaluate(run: Place = None, features: Place = None) -> dict[str, float]:
+def evaluate(
+    run: Place = None, features: Place = None, *, device: str | None = None
+) -> dict[str, float]:
     """Score a run, by default the last one, on its own cache or another. Return percentages."""
     folder, cache = workspace.find_run(run), features and workspace.find_cache(features)
     from stages.console import note
     from stages.evaluate.run import evaluate as run_evaluate
 
-    path, metrics = run_evaluate(folder, cache or None)
+    path, metrics = run_evaluate(folder, cache or None, device)
     note(f"Wrote {path}.")
     return metrics
 
@@ -65,6 +73,7 @@ def sweep(
     *,
     seeds: int = SWEEP_SEEDS,
     vary: Mapping[str, Sequence[Any]] | None = None,
+    device: str | None = None,
     **settings: Any,
 ) -> list[dict[str, Any]]:
     """Train and evaluate each combination in `vary` with several seeds, from one load of the cache.
@@ -77,36 +86,44 @@ def sweep(
     if inert := vary.keys() & workspace.INERT:
         raise PipelineError(f"{min(inert)} does not change the model. Leave it out of --vary.")
     combinations = [dict(zip(vary, v, strict=True)) for v in itertools.product(*vary.values())]
-    first = params.settings(FitConfig, settings | combinations[0]).seed
-    configs = [
-        params.settings(FitConfig, settings | combination | {"seed": first + offset})
-        for combination in combinations
-        for offset in range(seeds)
+    first = params.combine("fit_head", settings).get("seed", 0)
+    params.settings_in("fit_head")["seed"].check(first)
+    each = [
+        settings | chosen | {"seed": first + n} for chosen in combinations for n in range(seeds)
     ]
-    runs = iter(_fit(features, configs))
+    runs = iter(_fit(features, each, device))
     from stages.fit_head.processes import rank
 
     rows = []
     for combination in combinations if rank() == 0 else ():
         group = list(itertools.islice(runs, seeds))
-        results = [evaluate(run) for run in group]
+        results = [evaluate(run, device=device) for run in group]
         metrics = {name: _summary([result[name] for result in results]) for name in results[0]}
         rows.append({"settings": combination, "runs": list(map(str, group)), "metrics": metrics})
     return rows
 
 
-def _fit(features: Place, configs: Sequence[FitConfig], out: Place = None) -> list[Path]:
+def _fit(
+    features: Place, settings: Sequence[dict[str, Any]], device: str | None, out: Place = None
+) -> list[Path]:
     if "://" in str(out):
         raise PipelineError(f"A run is kept in a local folder, not at {out}. Change --out.")
-    location = workspace.find_cache(features)
-    from stages.fit_head.corpus import Corpus
+    from stages.data.features import Features
+    from stages.fit_head.config import FitConfig
     from stages.fit_head.processes import rank
     from stages.fit_head.run import fit_heads
 
-    runs = [Path(out or workspace.run_folder(location, config)).expanduser() for config in configs]
-    for run in fit_heads(Corpus(location), list(zip(configs, runs, strict=True))):
+    configs = [FitConfig.of(**params.combine("fit_head", given)) for given in settings]
+    location = workspace.find_cache(features)
+    names = [workspace.run_name(location, config) for config in configs]
+    folders = [Path(out).expanduser() if out else workspace.vacant_run(name) for name in names]
+    runs = []
+    trained = fit_heads(Features(location), list(zip(configs, folders, strict=True)), device)
+    for run, name in zip(trained, names, strict=True):
         if rank() == 0:
-            workspace.point(workspace.LAST_RUN, run)
+            run = run if out else workspace.without_twin(run, name)
+            workspace.remember(workspace.LAST_RUN, run)
+        runs.append(run)
     return runs
 
 

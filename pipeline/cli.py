@@ -8,6 +8,7 @@ from typer import Typer
 from cache.errors import PipelineError
 from pipeline import project
 from pipeline.commands import caches, training, usage
+from pipeline.commands.options import add_command
 
 app = Typer(
     help="From a folder of labelled photos to a classifier that shows what it looked at.",
@@ -15,18 +16,12 @@ app = Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (
-    training.embed,
-    training.fit_head,
-    training.evaluate,
-    usage.explain,
-    usage.audit,
-    usage.predict,
-    usage.export,
-    training.sweep,
-    project.init,
-):
+add_command(app, training.embed, "embed")
+add_command(app, training.fit_head, "fit_head")
+for command in (training.evaluate, usage.explain, usage.audit, usage.predict, usage.export):
     app.command()(command)
+add_command(app, training.sweep, "fit_head")
+app.command()(project.init)
 app.add_typer(caches.app, name="cache")
 
 

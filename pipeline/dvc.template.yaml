@@ -36,6 +36,7 @@ stages:
     cmd: pipeline explain --run runs/dvc
     deps:
       - runs/dvc/model.json
+      - runs/dvc/predictions.parquet
     outs:
       - runs/dvc/exemplars: {persist: true}
       - runs/dvc/report: {persist: true}

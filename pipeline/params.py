@@ -1,48 +1,52 @@
 """params.yaml: a flag overrides it, and it overrides the defaults."""
 
 import os
-from dataclasses import fields
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 
 from cache.errors import PipelineError
 from stages.embed.config import EmbedConfig
-from stages.fit_head.config import FitConfig
-from stages.settings import from_text
+from stages.settings import Setting, settings_of
 
 PARAMS = Path("params.yaml")
-SECTIONS: dict[type, str] = {EmbedConfig: "embed", FitConfig: "fit_head"}
 UNSET = ("", "~", "null", "none")
 
-Config = TypeVar("Config", EmbedConfig, FitConfig)
+
+def settings_in(section: str) -> dict[str, Setting]:
+    """Those of `fit_head` come from the heads' own files, so listing them imports PyTorch."""
+    if section == "embed":
+        return settings_of(EmbedConfig)
+    from stages.fit_head.config import fit_settings
+
+    return fit_settings()
 
 
-def settings(kind: type[Config], given: dict[str, Any]) -> Config:
-    """Combine the values in `given` that are not None with params.yaml and the defaults."""
-    known = [entry.name for entry in fields(kind)]
-    stored = _section(SECTIONS[kind], known)
+def combine(section: str, given: dict[str, Any]) -> dict[str, Any]:
+    """The values in `given` that are not None, and those in params.yaml that they leave unset."""
+    known = settings_in(section)
+    stored = _section(section, list(known))
     for source, names in ((f"in {PARAMS}", stored), ("given", given)):
         if unknown := [name for name in names if name not in known]:
             raise PipelineError(
-                f"The setting {unknown[0]!r} {source} does not exist. {SECTIONS[kind]} has "
+                f"The setting {unknown[0]!r} {source} does not exist. {section} has "
                 f"{', '.join(known)}."
             )
-    values = {name: from_text(kind, name, text) for name, text in stored.items()}
+    values = {name: known[name].from_text(text) for name, text in stored.items()}
     for name, value in given.items():
         if value is not None:
             values[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
-    return kind(**values)
+    return values
 
 
 def default_params() -> str:
     """Every setting, so that `dvc exp run -S` can reach it."""
     lines = ["# null leaves a setting to its default, which `pipeline COMMAND --help` describes."]
-    for kind, section in SECTIONS.items():
+    for section in ("embed", "fit_head"):
         lines += ["", f"{section}:"]
-        lines += [f"  {entry.name}: null  # {entry.metadata['help']}" for entry in fields(kind)]
+        lines += [f"  {name}: null  # {rule.help}" for name, rule in settings_in(section).items()]
     return "\n".join(lines) + "\n"
 
 

@@ -1,24 +1,33 @@
-"""What is done with a trained run, as functions. Each imports its stage when called."""
+"""What is done with a trained run or a cache, as functions. Each imports its stage when called."""
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from cache.errors import PipelineError
 from pipeline import workspace
 from pipeline.api import Place
+
+if TYPE_CHECKING:
+    import dask.array
+    import pyarrow
 
 AUDITED_PHOTOS = 200
 
 
-def explain(run: Place = None, *, features: Place = None, photos: Place = None) -> Path:
+def explain(
+    run: Place = None, *, features: Place = None, photos: Place = None, device: str | None = None
+) -> Path:
     """Find a run's exemplars and write its report. Return the report's page.
 
     `features` and `photos` say where the run's cache and its photos are, if they have moved.
     """
     folder, cache = workspace.find_run(run), _cache(features)
+    from stages.evaluate.run import evaluation
     from stages.explain.run import explain as run_explain
 
-    return run_explain(folder, cache, Path(photos) if photos else None)
+    results = evaluation(folder, cache, device)
+    return run_explain(folder, cache, Path(photos) if photos else None, results, device)
 
 
 def audit(
@@ -27,12 +36,16 @@ def audit(
     features: Place = None,
     photos: Place = None,
     sample: int = AUDITED_PHOTOS,
+    device: str | None = None,
 ) -> dict[str, Any]:
     """Test what a run relies on by editing `sample` photos. Return what audit.json holds."""
     folder, cache = workspace.find_run(run), _cache(features)
-    from stages.explain.run import audit as run_audit
+    from stages.audit.run import audit as run_audit
+    from stages.explain.run import show_audit
 
-    return asdict(run_audit(folder, cache, Path(photos) if photos else None, sample))
+    result = run_audit(folder, cache, Path(photos) if photos else None, sample, device)
+    show_audit(folder)
+    return asdict(result)
 
 
 def export(run: Place = None, *, out: str | Path) -> Path:
@@ -46,3 +59,23 @@ def export(run: Place = None, *, out: str | Path) -> Path:
 
 def _cache(features: Place) -> str | None:
     return workspace.find_cache(features) if features else None
+
+
+def open_tokens(
+    features: Place = None, *, split: str = "train", view: str = "eval"
+) -> tuple["dask.array.Array", "pyarrow.Table"]:
+    """Open a split's patch tokens lazily, and return them with the table of their photos.
+
+    The array is image by row by column by width, dequantised to float32, in the table's order.
+    """
+    location = workspace.find_cache(features)
+    from cache.lazy import lazy_tokens
+    from stages.data.features import Features
+
+    cache = Features(location)
+    views = {name: cache.manifest.views[name] for name in cache.manifest.counts}
+    if view not in views.get(split, ()):
+        held = "; ".join(f"{name} in {', '.join(names)}" for name, names in views.items())
+        raise PipelineError(f"{location} has no {split} split in the view {view}. It has {held}.")
+    ids = cache.ids(split)
+    return lazy_tokens(cache, view, ids, cache.grid), cache.images.take(ids)

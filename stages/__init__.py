@@ -1,1 +1,1 @@
-"""The work, one package a stage. A stage imports only earlier ones."""
+"""The stages, none of which imports another, and the layers below that they share."""

@@ -1,8 +1,9 @@
 """Notes and progress bars, on standard error."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 LOG_SECONDS = 15
 
@@ -27,3 +28,9 @@ def progress(title: str, total: int, unit: str) -> Iterator[Callable[[int], obje
         disable=total == 0,
     ) as bar:
         yield bar.update
+
+
+def some(items: Collection[str], n_shown: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    shown = ", ".join(islice(items, n_shown))
+    return shown if len(items) <= n_shown else f"{shown} and {len(items) - n_shown:,} more"

@@ -11,11 +11,18 @@ from contextlib import contextmanager
 
 import torch
 
+from cache.errors import PipelineError
 
-def best_device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda", torch.cuda.current_device())
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The device that the user named, or else the best there is."""
+    n_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    present = ["cuda"] * bool(n_gpus) + [f"cuda:{number}" for number in range(n_gpus)]
+    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    name = str(name or present[0]).strip().lower()
+    if name not in present:
+        raise PipelineError(f"--device {name} is not here. Choose from {', '.join(present)}.")
+    return torch.device(f"cuda:{torch.cuda.current_device()}" if name == "cuda" else name)
 
 
 @functools.cache

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import pipeline
-from stages.fit_head.recipes import RECIPES
 from tests import tiny
+from tests.heads.build import RECIPES
 
 
 @pytest.mark.parametrize(("head", "recipe"), RECIPES)

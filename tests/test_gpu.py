@@ -5,10 +5,10 @@ import torch
 
 from cache.quantisers import QUANTISERS
 from stages.embed.embedder import decode_jpegs
-from stages.embed.pixels import Picture
 from stages.fit_head import step
-from stages.fit_head.heads import Shape, build_head
-from stages.fit_head.recipes import RECIPES
+from stages.images.pixels import Picture
+from tests import tiny
+from tests.heads.build import RECIPES, build
 
 on_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -18,7 +18,7 @@ def test_batched_jpeg_decoding_gives_pillows_picture(tiny_photos, device):
     files = [path.read_bytes() for path in sorted(tiny_photos.rglob("*.jpg"))[::8]]
     encoded = [torch.frombuffer(bytearray(data), dtype=torch.uint8) for data in files]
     for data, found in zip(files, decode_jpegs(encoded, torch.device(device)), strict=True):
-        expected = Picture.load(data, 224)
+        expected = Picture.load(data, tiny.encoding(224))
         assert found.size == expected.size
         assert (found.pixels.cpu().float() - expected.pixels).abs().mean() < 1.5
 
@@ -26,14 +26,14 @@ def test_batched_jpeg_decoding_gives_pillows_picture(tiny_photos, device):
 def losses_of_steps(key, device, n_images=0):
     """Train without noise, on a new batch at each step."""
     torch.manual_seed(0)
-    head = build_head(RECIPES[key], Shape(5, 16, 32)).to(device).eval()
+    head = build(key, 5, (4, 4), 32).to(device).eval()
     run, losses = step.Step(head, QUANTISERS["int4"], torch.device(device), n_images), []
     for number in range(8):
         tokens = torch.randn(8, 16, 32)
         batch = QUANTISERS["int4"].encode(tokens) | {
             "cls": tokens[:, 0].half(),
             "affine": torch.eye(2, 3).repeat(8, 1, 1),
-            "labels": torch.randint(5, (8,)),
+            "labels": torch.randint(5, (8, 1)),
         }
         on_device = {name: array.to(device) for name, array in batch.items()}
         losses.append(run(on_device, 1e-4 * number)[0].item())

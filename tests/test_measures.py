@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 from PIL import Image
 from sklearn import metrics
 
-from stages.evaluate import scores
-from stages.evaluate.explanations import Measures, Truth, mutual_information, rand_index
+from stages.data.truth import Truth
+from stages.evaluate.explanations import Measures, mutual_information, rand_index
+from stages.images.geometry import Grid
+from stages.models import metrics as scores
 
 pairs = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 3)), min_size=2, max_size=60)
 IDS, WHOLE = np.array([0]), torch.eye(2, 3)[None]
@@ -47,7 +49,9 @@ def measured(affine, **truth):
     """On a 4 by 4 grid, part 0 is the top left quarter and part 1 the bottom left."""
     winners = torch.tensor([[0, 0, 2, 2]] * 2 + [[1, 1, 2, 2]] * 2).flatten()
     maps = torch.eye(3)[winners][None]
-    measures = Measures(Truth(pa.table({"id": [0], **{k: [v] for k, v in truth.items()}})), 2)
+    measures = Measures(
+        Truth(pa.table({"id": [0], **{k: [v] for k, v in truth.items()}})), Grid(4, 4), 2
+    )
     measures.add(IDS, maps, 1 - maps[..., 2], affine)
     return measures.results()
 
@@ -84,7 +88,9 @@ def test_keypoint_error_is_what_the_centroids_cannot_explain(shift, error):
     maps = torch.eye(16)[cells][..., None]
     places = (np.stack([cells % 4, cells // 4], 1)[:, None] + 0.5) / 8
     places[20:, :, 0] += shift
-    measures = Measures(Truth(pa.table({"id": range(40), "keypoints": places.tolist()})), 1)
+    measures = Measures(
+        Truth(pa.table({"id": range(40), "keypoints": places.tolist()})), Grid(4, 4), 1
+    )
     for record, ids in ((measures.fit_keypoints, np.arange(20)), (measures.add, np.arange(20, 40))):
         record(ids, maps[ids], maps[ids, :, 0], WHOLE.expand(20, -1, -1))
     assert measures.results()["keypoint_error"] == pytest.approx(error, abs=0.01)

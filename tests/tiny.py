@@ -3,6 +3,8 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
+from stages.images.encoding import Encoding, Size
+
 BACKBONE, SIZE = "test_vit.r160_in1k", 80
 COLOURS = {"blue": (30, 60, 230), "green": (30, 200, 60), "red": (230, 40, 30)}
 
@@ -35,3 +37,8 @@ def save_photos(folder, seeds, labels=tuple(COLOURS)):
         for seed in seeds:
             draw_photo(label, seed).save(folder / label / f"{seed}.jpg", quality=90)
     return folder
+
+
+def encoding(size=SIZE, framing="whole", backbone=BACKBONE, **options):
+    size = Size(size, size) if isinstance(size, int) else Size(*size)
+    return Encoding(backbone, "", size, framing, **options)

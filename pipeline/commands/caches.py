@@ -8,6 +8,7 @@ from cache.errors import PipelineError
 from pipeline import workspace
 from pipeline.commands.tables import print_table
 from stages.console import note
+from stages.images.encoding import Encoding
 
 app = Typer(help="List, verify and delete feature caches.", no_args_is_help=True)
 
@@ -32,7 +33,8 @@ def ls(locations: Annotated[list[str] | None, Argument(metavar="[DIR]...")] = No
             ", ".join(f"{n:,} {split}" for split, n in manifest.counts.items()) if manifest else ""
         )
         views = " ".join(manifest.views.get("train", ["eval"])) if manifest else ""
-        kind = f"{identity['backbone']}, {identity['size']} px, {summary.header.storage}"
+        encoding = Encoding.from_json(identity)
+        kind = f"{encoding.backbone}, {encoding.size} px, {summary.header.storage}"
         size = tqdm.format_sizeof(summary.n_bytes, "B")
         rows.append((summary.location, size, counts or "unfinished", kind, views))
     if rows:

@@ -7,11 +7,9 @@ from typer import Option
 
 from cache.errors import PipelineError
 from pipeline import api
-from pipeline.commands.options import Json, Run, with_settings
+from pipeline.commands.options import Device, Json, Run
 from pipeline.commands.tables import print_table
-from stages.embed.config import EmbedConfig
-from stages.fit_head.config import FitConfig
-from stages.settings import from_text
+from pipeline.params import settings_in
 
 Out = Annotated[
     str | None,
@@ -20,7 +18,6 @@ Out = Annotated[
 Features = Annotated[str | None, Option(metavar="DIR", help="A cache.", show_default="the last")]
 
 
-@with_settings(EmbedConfig)
 def embed(
     out: Out = None,
     scheduler: Annotated[
@@ -30,16 +27,18 @@ def embed(
         str | None,
         Option(metavar="FILE", help="Also write the cache's place and manifest here, for DVC."),
     ] = None,
+    device: Device = None,
     **settings: Any,
 ) -> None:
     """Run a frozen backbone over a data set, into a feature cache. Run it again to resume."""
-    print(api.embed(out=out, scheduler=scheduler, pointer=pointer, **settings))
+    print(api.embed(out=out, scheduler=scheduler, pointer=pointer, device=device, **settings))
 
 
-@with_settings(FitConfig)
-def fit_head(features: Features = None, out: Out = None, **settings: Any) -> None:
+def fit_head(
+    features: Features = None, out: Out = None, device: Device = None, **settings: Any
+) -> None:
     """Train a head from a cache."""
-    run = api.fit_head(features, out=out, **settings)
+    run = api.fit_head(features, out=out, device=device, **settings)
     from stages.fit_head.processes import rank
 
     if rank() == 0:
@@ -52,16 +51,16 @@ def evaluate(
         str | None, Option(metavar="DIR", help="A cache.", show_default="the run's own")
     ] = None,
     as_json: Json = False,
+    device: Device = None,
 ) -> None:
     """Measure a run's accuracy, calibration and explanations, into RUN/metrics.json."""
-    metrics = api.evaluate(run, features)
+    metrics = api.evaluate(run, features, device=device)
     if as_json:
         print(json.dumps(metrics))
     else:
         print_table([(name, f"{value:6.2f}") for name, value in metrics.items()])
 
 
-@with_settings(FitConfig)
 def sweep(
     features: Features = None,
     seeds: Annotated[int, Option(help="Seeds for each combination.")] = api.SWEEP_SEEDS,
@@ -70,10 +69,11 @@ def sweep(
         Option(metavar="SETTING=A,B", help="Values to try, as in parts=4,8. May be repeated."),
     ] = None,
     as_json: Json = False,
+    device: Device = None,
     **settings: Any,
 ) -> None:
     """Train several seeds or settings from one load of a cache, and tabulate their metrics."""
-    rows = api.sweep(features, seeds=seeds, vary=_choices(vary or []), **settings)
+    rows = api.sweep(features, seeds=seeds, vary=_choices(vary or []), device=device, **settings)
     for row in rows:
         if as_json:
             print(json.dumps(row))
@@ -87,15 +87,15 @@ def sweep(
 
 
 def _choices(texts: list[str]) -> dict[str, list[Any]]:
-    choices = {}
+    choices, known = {}, settings_in("fit_head")
     for text in texts:
         name, _, values = text.partition("=")
         name = name.strip().replace("-", "_")
-        if not values or name not in FitConfig.__dataclass_fields__:
+        if not values or name not in known:
             raise PipelineError(
                 f"--vary {text} should name a setting of fit-head and its values, as in parts=4,8."
             )
         if name in choices:
             raise PipelineError(f"--vary names {name} twice. Give its values once, with commas.")
-        choices[name] = [from_text(FitConfig, name, value.strip()) for value in values.split(",")]
+        choices[name] = [known[name].from_text(value.strip()) for value in values.split(",")]
     return choices

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from pipeline import usage, workspace
-from pipeline.commands.options import Json, Run
+from pipeline.commands.options import Device, Json, Run
 from pipeline.commands.tables import print_table
 from stages.console import note
 
 if TYPE_CHECKING:
-    from stages.explain.prediction import Prediction
+    from stages.models.prediction import Prediction
 
-LEAST_SHOWN = 0.01  # The confidence of a runner-up that is worth a place in the table.
+MIN_SHOWN = 0.01  # The confidence of a runner-up that is worth a place in the table.
 
 Features = Annotated[
     str | None, Option(metavar="DIR", help="The run's cache, if it has moved.", show_default=False)
@@ -41,14 +41,15 @@ def predict(
     top_k: Annotated[
         int | None, Option(min=1, help="Classes to list for each photo.", show_default="5")
     ] = None,
+    device: Device = None,
 ) -> None:
     """Classify photos."""
     folder = workspace.find_run(run)
-    from stages.evaluate.predictions import TOP_K
+    from stages.models.prediction import TOP_K
     from stages.serve.run import Job
     from stages.serve.tables import write_table
 
-    job = Job(folder, paths, top_k or TOP_K, explain)
+    job = Job(folder, paths, top_k or TOP_K, explain, device)
     rows = _echoed(job) if as_json else iter(job)
     if out:
         write_table(out, rows)
@@ -62,9 +63,11 @@ def predict(
     job.check()
 
 
-def explain(run: Run = None, features: Features = None, photos: Photos = None) -> None:
+def explain(
+    run: Run = None, features: Features = None, photos: Photos = None, device: Device = None
+) -> None:
     """Find a run's exemplars, and write RUN/report/index.html."""
-    print(usage.explain(run, features=features, photos=photos))
+    print(usage.explain(run, features=features, photos=photos, device=device))
 
 
 def audit(
@@ -73,9 +76,10 @@ def audit(
     photos: Photos = None,
     sample: Annotated[int, Option(help="How many photos to edit.")] = usage.AUDITED_PHOTOS,
     as_json: Json = False,
+    device: Device = None,
 ) -> None:
     """Edit photos to test a run's maps and look for shortcuts, into RUN/audit.json."""
-    record = usage.audit(run, features=features, photos=photos, sample=sample)
+    record = usage.audit(run, features=features, photos=photos, device=device, sample=sample)
     if as_json:
         print(json.dumps(record))
         return
@@ -108,5 +112,5 @@ def _cells(row: "Prediction") -> tuple[str, ...]:
         f"{row.confidence:.1%}",
         f"{row.novelty:.2f}",
         "yes" if row.unsure else "no",
-        ", ".join(f"{label} {chance:.0%}" for label, chance in rivals if chance >= LEAST_SHOWN),
+        ", ".join(f"{label} {chance:.0%}" for label, chance in rivals if chance >= MIN_SHOWN),
     )

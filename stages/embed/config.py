@@ -1,29 +1,63 @@
 """The settings of `pipeline embed`."""
 
+import re
 from dataclasses import dataclass
 
+from cache.errors import PipelineError
+from stages.images.encoding import Size
 from stages.settings import check_settings, setting
+
+MIN_SIDE, MAX_SIDE = 16, 4096
 
 
 @dataclass(frozen=True)
 class EmbedConfig:
     dataset: str = setting("demo", "A data set's name, a folder of class folders, or a table.")
     root: str | None = setting(None, "A named data set's folder, or where a table's paths start.")
-    backbone: str = setting("vit_small_patch14_dinov2.lvd142m", "A timm vision transformer.")
+    backbone: str = setting(
+        "vit_small_patch14_dinov2.lvd142m", "A timm model, or hf-hub:OWNER/NAME."
+    )
     weights: str | None = setting(None, "A local .safetensors file, in place of the hub's.")
-    size: int = setting(224, "The side of a view, in pixels.", least=16, most=2048)
-    views: int = setting(1, "Augmented views of each training photo.", least=0, most=64)
-    turned_views: int = setting(0, "Further views that are rotated and scaled.", least=0, most=64)
+    backbone_args: str | None = setting(
+        None, "For its constructor, as in init_values=1e-5,depth=24."
+    )
+    mean: str | None = setting(None, "In place of the backbone's own, as in 0.485,0.456,0.406.")
+    std: str | None = setting(None, "In place of the backbone's own, as in 0.229,0.224,0.225.")
+    size: str | int = setting("224", "A view's side in pixels, or WIDTHxHEIGHT.")
+    tile: int | None = setting(
+        None, "The side of the pieces in which the backbone sees a view; 0 for none.", min=0
+    )
+    views: int = setting(1, "Augmented views of each training photo.", min=0, max=64)
+    turned_views: int = setting(0, "Further views that are rotated and scaled.", min=0, max=64)
+    flip: bool = setting(True, "Mirror half of the augmented views.")
+    recolour: bool = setting(True, "Change the colours of augmented views.")
     storage: str = setting("int4", "How tokens are stored: int4, int8 or fp16.")
+    compression: str | None = setting(
+        None,
+        "Of a new cache: zstd or none. By default, zstd in a bucket.",
+        choices=("zstd", "none"),
+    )
     framing: str | None = setting(
         None,
         "The evaluation view: centre (the papers' sets) or whole (your own photos).",
         choices=("centre", "whole"),
     )
-    probes: int = setting(300, "Training photos to probe by region, for grounding.", least=0)
+    probes: int = setting(300, "Training photos to probe by region, for grounding.", min=0)
     group_by_folder: bool = setting(False, "Keep each CLASS/GROUP subfolder in one split.")
     skip_unreadable: bool = setting(False, "Go on without unreadable photos, and record them.")
-    images_per_chunk: int = setting(256, "The most images in a file of a new cache.", least=1)
+    images_per_chunk: int = setting(256, "The most images in a file of a new cache.", min=1)
 
     def __post_init__(self) -> None:
         check_settings(self)
+        _ = self.view_size
+
+    @property
+    def view_size(self) -> Size:
+        found = re.fullmatch(r"(\d+)(?:\s*[x\u00d7]\s*(\d+))?", str(self.size).strip().lower())
+        size = Size(int(found[1]), int(found[2] or found[1])) if found else None
+        if size is None or min(size) < MIN_SIDE or max(size) > MAX_SIDE:
+            raise PipelineError(
+                f"--size must be a side or WIDTHxHEIGHT, from {MIN_SIDE} to {MAX_SIDE} pixels "
+                f"each, not {self.size!r}."
+            )
+        return size

@@ -17,14 +17,15 @@ from cache.errors import PipelineError
 from cache.format import Header
 from cache.plan import Job
 from cache.quantisers import QUANTISERS, Arrays
-from cache.storage import open_storage
+from cache.store import open_store
+from stages.backbones.backbone import Backbone
+from stages.backbones.weights import load_weights, stored_weights
 from stages.devices import can_compile, device_threads
-from stages.embed.backbone import Backbone
-from stages.embed.decode import Unreadable, is_plain_jpeg
-from stages.embed.pixels import PhotoBatch, Picture, working_side
 from stages.embed.probes import N_REGIONS, probe
-from stages.embed.views import EVAL, REGIONS, plan_view
-from stages.embed.weights import Encoding, load_weights, stored_weights
+from stages.images.decode import Unreadable, is_plain_jpeg
+from stages.images.encoding import Encoding
+from stages.images.pixels import PhotoBatch, Picture, working_side
+from stages.images.views import EVAL, REGIONS, plan_view
 
 VIEWS_TO_REPAY_COMPILING = 1_000_000  # Of ViT-S at 224 px; it saves a fifth of their time.
 
@@ -33,7 +34,7 @@ Embedded = tuple[dict[str, Arrays], torch.Event | None]
 
 
 @dataclass(frozen=True)
-class Task:
+class Work:
     job: Job
     paths: list[Path]  # For the job's keys that are not empty.
 
@@ -55,11 +56,12 @@ class Embedder:
     """Several threads may call `run`: while one has the device, the others decode or write."""
 
     def __init__(self, setup: Setup, device: torch.device) -> None:
-        self._storage, self._header = open_storage(setup.location), setup.header
-        self._encoding = Encoding(**setup.header.identity)
+        self._store, self._header = open_store(setup.location), setup.header
+        self._encoding = Encoding.from_json(setup.header.identity)
         self._quantiser = QUANTISERS[setup.header.storage]
-        weights = load_weights(self._encoding, stored_weights(self._storage, self._encoding))
+        weights = load_weights(self._encoding, stored_weights(self._store, self._encoding))
         self._backbone = Backbone(self._encoding, weights, device)
+        self.grid = self._backbone.grid
         cls, patches = self._backbone.blank_tokens()
         blank = self._arrays(cls, patches, torch.zeros(1, 2, 3))
         self.view_bytes = sum(array.nbytes for array in blank.values())
@@ -70,21 +72,21 @@ class Embedder:
         self._decoders = ThreadPoolExecutor(min(32, os.cpu_count() or 1))
         self._device_threads = device_threads(device)
 
-    def run(self, task: Task, advance: Callable[[int], object] = lambda n_views: None) -> None:
-        keys = [key for key in task.job.keys if key]
-        pictures = self._decode(task.paths, keys)
+    def run(self, work: Work, advance: Callable[[int], object] = lambda n_views: None) -> None:
+        keys = [key for key in work.job.keys if key]
+        pictures = self._decode(work.paths, keys)
         step = self._backbone.batch_size
 
         def embed(start: int) -> Embedded:
             rows = slice(start, start + step)
-            return self._embed(task.job.views, keys[rows], pictures[rows], advance)
+            return self._embed(work.job.views, keys[rows], pictures[rows], advance)
 
         batches, events = zip(
             *self._device_threads.map(embed, range(0, len(keys), step)), strict=True
         )
         for event in filter(None, events):
             event.synchronize()
-        for chunk in task.job.chunks:
+        for chunk in work.job.chunks:
             pieces = [batch[chunk.view] for batch in batches]
             arrays = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
             if not all(a.isfinite().all() for a in arrays.values() if a.is_floating_point()):
@@ -93,7 +95,7 @@ class Embedder:
                     "store. Check --weights, or choose another --backbone."
                 )
             stored = {name: array.numpy() for name, array in arrays.items()}
-            write_chunk(self._storage, self._header, chunk, task.job.keys, stored)
+            write_chunk(self._store, self._header, chunk, work.job.keys, stored)
 
     def _decode(self, paths: Sequence[Path], keys: Sequence[str]) -> list[Picture]:
         device, size = self._backbone.device, self._encoding.size
@@ -103,7 +105,7 @@ class Embedder:
             if device.type == "cuda" and is_plain_jpeg(data, working_side(size)):
                 return torch.frombuffer(bytearray(data), dtype=torch.uint8)
             try:
-                return Picture.load(data, size)
+                return Picture.load(data, self._encoding)
             except Unreadable as error:
                 raise PipelineError(f"{path} cannot be read: {error}. Remove it.") from error
 

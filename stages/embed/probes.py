@@ -5,15 +5,16 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional as F
 
-from stages.embed.backbone import Backbone
+from stages.backbones.backbone import Backbone
+from stages.images.pixels import keep_patches
 from stages.kmeans import kmeans
 
 N_REGIONS = 4
-LEAST_PER_CLASS = 2
+MIN_PER_CLASS = 2
 
 
 def choose_probes(
@@ -33,7 +34,7 @@ def choose_probes(
     by_class = defaultdict(set)
     for key, label in zip(keys, labels, strict=True):
         by_class[label].add(key)
-    quota = max(LEAST_PER_CLASS, math.ceil(n_probes / len(by_class)))
+    quota = max(MIN_PER_CLASS, math.ceil(n_probes / len(by_class)))
     chosen = []
     for members in by_class.values():
         kept = [key for key in members if key in probed]
@@ -42,22 +43,11 @@ def choose_probes(
     return chosen
 
 
-def probe(backbone: Backbone, pixels: Float[Tensor, "batch 3 size size"]) -> dict[str, Tensor]:
+def probe(backbone: Backbone, pixels: Float[Tensor, "batch 3 height width"]) -> dict[str, Tensor]:
     _, patches = backbone.embed(pixels)
     _, regions = kmeans(F.normalize(patches, dim=-1), N_REGIONS)
     alone = [
-        backbone.embed(keep_patches(pixels, regions == region, backbone.mean))[0]
+        backbone.embed(keep_patches(pixels, regions == region, backbone.grid, backbone.mean))[0]
         for region in range(N_REGIONS)
     ]
     return {"regions": regions.to(torch.uint8), "cls": torch.stack(alone, 1).half()}
-
-
-def keep_patches(
-    pixels: Float[Tensor, "batch 3 size size"],
-    kept: Bool[Tensor, "batch patch"],
-    fill: Float[Tensor, "3 1 1"],
-) -> Float[Tensor, "batch 3 size size"]:
-    """Set every other patch's pixels to `fill`."""
-    side = math.isqrt(kept.shape[1])
-    mask = F.interpolate(kept.view(-1, 1, side, side).float(), pixels.shape[2:])
-    return torch.where(mask > 0, pixels, fill)

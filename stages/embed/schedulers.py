@@ -13,8 +13,8 @@ import torch
 
 from cache.errors import PipelineError
 from stages.console import note
-from stages.devices import best_device
-from stages.embed.embedder import Embedder, Setup, Task
+from stages.devices import choose_device
+from stages.embed.embedder import Embedder, Setup, Work
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -25,7 +25,7 @@ CONNECT_SECONDS = 15
 Advance = Callable[[int], object]
 
 
-def run_in_threads(embedder: Embedder, tasks: Sequence[Task], advance: Advance) -> None:
+def run_in_threads(embedder: Embedder, works: Sequence[Work], advance: Advance) -> None:
     stopped = threading.Event()
 
     def advance_or_stop(n_views: int) -> None:
@@ -35,17 +35,17 @@ def run_in_threads(embedder: Embedder, tasks: Sequence[Task], advance: Advance) 
 
     with ThreadPoolExecutor(TASKS_IN_FLIGHT) as pool:
         try:
-            list(pool.map(lambda task: embedder.run(task, advance_or_stop), tasks))
+            list(pool.map(lambda work: embedder.run(work, advance_or_stop), works))
         finally:
             stopped.set()
 
 
-def run_on_local_gpus(setup: Setup, tasks: Sequence[Task], advance: Advance) -> None:
+def run_on_local_gpus(setup: Setup, works: Sequence[Work], advance: Advance) -> None:
     with local_cluster(torch.cuda.device_count() or 1) as client:
-        _run(client, setup, tasks, advance)
+        _run(client, setup, works, advance)
 
 
-def run_on_cluster(address: str, setup: Setup, tasks: Sequence[Task], advance: Advance) -> None:
+def run_on_cluster(address: str, setup: Setup, works: Sequence[Work], advance: Advance) -> None:
     from distributed import Client
 
     try:
@@ -58,7 +58,7 @@ def run_on_cluster(address: str, setup: Setup, tasks: Sequence[Task], advance: A
     with client:
         if not client.nthreads():
             note(f"Waiting for workers. Start them with `dask worker {address}`.")
-        _run(client, setup, tasks, advance)
+        _run(client, setup, works, advance)
 
 
 @contextmanager
@@ -102,12 +102,12 @@ def local_cluster(n_workers: int) -> Iterator["Client"]:
             yield client
 
 
-def _run(client: "Client", setup: Setup, tasks: Sequence[Task], advance: Advance) -> None:
+def _run(client: "Client", setup: Setup, works: Sequence[Work], advance: Advance) -> None:
     """Dask reruns a lost worker's tasks, which is safe: files appear whole or not at all."""
     from distributed import KilledWorker, as_completed
 
     try:
-        futures = [client.submit(_Call(setup, task), pure=False) for task in tasks]
+        futures = [client.submit(_Call(setup, work), pure=False) for work in works]
         for future in as_completed(futures, loop=client.loop):
             advance(future.result())
     except KilledWorker as error:
@@ -128,8 +128,8 @@ class _Call:
     building = threading.Lock()
     embedders: dict[str, Embedder] = {}  # noqa: RUF012 (one for each worker process)
 
-    def __init__(self, setup: Setup, task: Task) -> None:
-        self.setup, self.task = setup, task
+    def __init__(self, setup: Setup, work: Work) -> None:
+        self.setup, self.work = setup, work
 
     def __call__(self) -> int:
         with self.building:
@@ -137,8 +137,8 @@ class _Call:
                 self.embedders.clear()
                 self.embedders[key] = Embedder(self.setup, worker_device())
             embedder = self.embedders[key]
-        embedder.run(self.task)
-        return self.task.n_views
+        embedder.run(self.work)
+        return self.work.n_views
 
 
 def worker_device() -> torch.device:
@@ -148,4 +148,4 @@ def worker_device() -> torch.device:
     number = str(get_worker().name).rpartition("-")[2]
     if torch.cuda.device_count() > 1 and number.isdigit():
         return torch.device("cuda", int(number) % torch.cuda.device_count())
-    return best_device()
+    return choose_device()

@@ -5,15 +5,15 @@ import math
 from collections import Counter
 
 import numpy as np
-import pyarrow as pa
 import torch
 from jaxtyping import Float
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from stages.embed.geometry import Affine, grid, inside, invert, sample, transform
-from stages.fit_head.heads import IN_EVIDENCE
+from stages.data.truth import Truth
+from stages.images.geometry import Affine, Grid, inside, invert, sample, transform
+from stages.models.heads import IN_EVIDENCE
 
 MASK_SIDE = 112  # Maps are compared with masks on a grid of this side.
 IGNORE = 255
@@ -23,33 +23,11 @@ RIDGE = 1e-6
 Maps = Float[Tensor, "batch patch part"]
 
 
-class Truth:
-    """Annotations by image id, with boxes and keypoints from -1 to 1 in the photo."""
-
-    def __init__(self, table: pa.Table) -> None:
-        self._table = table
-        self._rows = {id: row for row, id in enumerate(table["id"].to_pylist())}
-        self.kinds = set(table.column_names) - {"id"}
-
-    def get(self, kind: str, ids: np.ndarray) -> tuple[list[int], list]:
-        """The positions in `ids` that have this kind of annotation, and their annotations."""
-        if kind not in self.kinds:
-            return [], []
-        known = [(at, self._rows[id]) for at, id in enumerate(ids.tolist()) if id in self._rows]
-        found = {at: self._table[kind][row].as_py() for at, row in known}
-        found = {at: value for at, value in found.items() if value is not None}
-        return list(found), list(found.values())
-
-    def points(self, kind: str, ids: np.ndarray) -> tuple[list[int], Float[Tensor, "n point 2"]]:
-        at, values = self.get(kind, ids)
-        return at, torch.tensor(values).reshape(len(at), -1 if at else 0, 2) * 2 - 1
-
-
 class Measures:
     """Feed it the evaluated split with `add`, and training images with `fit_keypoints`."""
 
-    def __init__(self, truth: Truth, n_parts: int) -> None:
-        self._truth, self._n_parts = truth, n_parts
+    def __init__(self, truth: Truth, grid: Grid, n_parts: int) -> None:
+        self._truth, self._grid, self._n_parts = truth, grid, n_parts
         self._hits: Counter[str] = Counter()
         self._totals: Counter[str] = Counter()
         self._tables: dict[str, np.ndarray] = {}  # True part against winning map.
@@ -86,14 +64,14 @@ class Measures:
         if at:
             points = transform(invert(affine[at]), in_photo)
             visible = inside(points)  # False for NaN, which marks a hidden keypoint.
-            values = sample(stacked[at], points.nan_to_num())[visible]
+            values = sample(stacked[at], self._grid, points.nan_to_num())[visible]
             self._count("keypoint_recall", values[:, -1] > IN_EVIDENCE, torch.ones(len(values)))
             self._tabulate("keypoints", visible.nonzero()[:, 1], values[:, :-1])
 
     def _add_boxes(self, ids: np.ndarray, evidence: Tensor, affine: Affine) -> None:
         at, corners = self._truth.points("box", ids)
         if at:
-            places = transform(affine[at], grid(math.isqrt(evidence.shape[1]), affine.device)[None])
+            places = transform(affine[at], self._grid.centres()[None])
             in_box = ((places >= corners[:, :1]) & (places <= corners[:, 1:])).all(-1)
             self._count(
                 "box_precision", in_box & (evidence[at] > IN_EVIDENCE), evidence[at] > IN_EVIDENCE
@@ -101,12 +79,12 @@ class Measures:
 
     def _add_mask(self, kind: str, png: bytes, stacked: Tensor, affine: Tensor) -> None:
         mask = torch.tensor(np.array(Image.open(io.BytesIO(png))), dtype=torch.float32)
-        places = grid(MASK_SIDE, mask.device)[None]
+        places = Grid(MASK_SIDE, MASK_SIDE).centres()[None]
         in_photo = transform(affine[None], places)[None]
         true = (
             F.grid_sample(mask[None, None], in_photo, "nearest", "border", False).flatten().long()
         )
-        square = stacked.T.unflatten(1, (math.isqrt(len(stacked)), -1))
+        square = stacked.T.unflatten(1, self._grid)
         values = F.interpolate(square[None], MASK_SIDE, mode="bilinear")[0].flatten(1).T
         true, values = true[true != IGNORE], values[true != IGNORE]
         if kind == "part_mask":
@@ -123,7 +101,7 @@ class Measures:
         if not at:
             return []
         parts = maps[at, :, : self._n_parts] + 1e-12
-        places = transform(affine[at], grid(math.isqrt(maps.shape[1]), maps.device)[None])
+        places = transform(affine[at], self._grid.centres()[None])
         centroids = parts.mT @ places / parts.sum(1)[..., None]
         corners = torch.tensor([[-1.0, -1], [1, 1]]).repeat(len(at), 1, 1)
         boxed, boxes = self._truth.points("box", ids[at])

@@ -2,23 +2,35 @@
 
 import io
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
 from matplotlib.figure import Figure
 
-MOST_NAMED, MOST_NUMBERED, MOST_CELLS = 60, 15, 1000
+from stages.models.prediction import Prediction
+
+MAX_NAMED, MAX_NUMBERED, MAX_CELLS = 60, 15, 1000
 NAME_LENGTH = 28
 
 
 def confusion_plot(
-    labels: Int[np.ndarray, " image"], predicted: Int[np.ndarray, " image"], classes: list[str]
+    found: Sequence[Prediction], truths: Sequence[list[str]], classes: list[str]
 ) -> bytes:
-    """Rows are true classes, shaded by their share. Past 1,000 classes, neighbours share a cell."""
-    n = len(classes)
-    counts = np.histogram2d(labels, predicted, min(n, MOST_CELLS), [[0, n], [0, n]])[0]
+    """Rows are true classes, shaded by their share. Past 1,000 classes, neighbours share a cell.
+
+    With several labels, each that was missed counts against each that was wrongly given.
+    """
+    n, place = len(classes), {name: number for number, name in enumerate(classes)}
+    pairs = [
+        (place[label], place[answer])
+        for row, truth in zip(found, truths, strict=True)
+        for label in place.keys() & truth
+        for answer in ([label] if label in row.labels else set(row.labels) - set(truth))
+    ]
+    labels, answers = np.array(pairs).reshape(-1, 2).T
+    counts = np.histogram2d(labels, answers, min(n, MAX_CELLS), [[0, n], [0, n]])[0]
     shares = 100 * counts / counts.sum(1, keepdims=True).clip(1)
     side = min(11, 5 + n / 8)
     figure = Figure((side + 1, side), layout="constrained")
@@ -28,12 +40,12 @@ def confusion_plot(
     )
     figure.colorbar(image, label="% of the true class", shrink=0.7)
     axes.set(xlabel="Predicted", ylabel="True")
-    if n <= MOST_NAMED:
+    if n <= MAX_NAMED:
         names = [name[:NAME_LENGTH] for name in classes]
-        style: dict[str, Any] = {"fontsize": 9 if n <= MOST_NUMBERED else 7, "parse_math": False}
+        style: dict[str, Any] = {"fontsize": 9 if n <= MAX_NUMBERED else 7, "parse_math": False}
         axes.set_xticks(range(n), names, rotation=90, **style)
         axes.set_yticks(range(n), names, **style)
-    if n <= MOST_NUMBERED:
+    if n <= MAX_NUMBERED:
         for row, column in zip(*counts.nonzero(), strict=True):
             ink = "white" if shares[row, column] > 50 else "black"
             axes.text(

@@ -1,44 +1,45 @@
-"""The stage's two commands: explain, and audit."""
+"""Find a run's exemplars, and write its report."""
 
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
-from cache.errors import PipelineError
+from cache.atomic import replacing_folder
 from stages.console import note
-from stages.devices import best_device
-from stages.explain.album import Album
-from stages.explain.audit.trials import measure
-from stages.explain.audit.verdict import LEAST_PHOTOS, Audit
-from stages.explain.exemplars import Exemplars
-from stages.explain.explanation import Explainer
-from stages.explain.network import Network
+from stages.devices import choose_device
+from stages.explain.analysis import analyse
 from stages.explain.report import page
 from stages.explain.report.cases import cases
 from stages.explain.report.contents import contents
 from stages.explain.sheets import draw_sheets
-from stages.explain.staging import staged
-from stages.explain.survey import survey
-from stages.fit_head import folder
-from stages.fit_head.model import Model
+from stages.explanations.exemplars import Exemplars
+from stages.explanations.explanation import Explainer
+from stages.explanations.photos import PhotoLoader
+from stages.models import folder
+from stages.models.model import Model
 
 
-def explain(run: Path, features: str | None, photos: Path | None) -> Path:
+def explain(
+    run: Path, location: str | None, photos: Path | None, evaluation: Path, device: str | None
+) -> Path:
     """Write the run's exemplars and its report, and return the report's page."""
-    model = Model.load(run, best_device())
-    corpus = model.open_features(features)
-    album = Album(corpus, photos)
-    with folder.claim(run), staged(run) as new:
-        found, exemplars = survey(model, corpus), None
-        pictures = new / folder.REPORT / page.PICTURES
-        pictures.mkdir(parents=True)
+    with folder.claim_trained(run), ExitStack() as stack:
+        model = Model.load(run, choose_device(device))
+        features = model.open_features(location)
+        loader = PhotoLoader(features, photos)
+        found, exemplars = analyse(model, features, evaluation), None
+        report = stack.enter_context(replacing_folder(run / folder.REPORT))
+        pictures = report / page.PICTURES
+        pictures.mkdir()
         if found.index and found.claims is not None:
-            exemplars = Exemplars(new / folder.EXEMPLARS, found.index)
-            draw_sheets(found.index, found.claims, album, pictures)
-            shutil.copytree(pictures, exemplars.folder)  # Each folder can then travel alone.
-            found.index.save(exemplars.folder, model.checksum)
-        record = contents(model, found, album, corpus.manifest.about["dataset"])
-        record |= cases(Explainer(model, exemplars), corpus, found, album, pictures)
-        page.write_report(new / folder.REPORT, record, Audit.load(run, model.checksum))
+            new = stack.enter_context(replacing_folder(run / folder.EXEMPLARS))
+            draw_sheets(found.index, found.claims, loader, pictures)
+            shutil.copytree(pictures, new, dirs_exist_ok=True)  # Each folder can then travel alone.
+            found.index.save(new, model.checksum)
+            exemplars = Exemplars(new, found.index)
+        record = contents(model, found, loader, features.manifest.about["dataset"])
+        record |= cases(Explainer(model, exemplars), features, found, loader, pictures)
+        page.write_report(report, record, page.read_audit(run, model.checksum))
     if pruning := record["pruning"]:
         note(
             f"{pruning['n_kept']:,} of {pruning['n_prototypes']:,} prototypes are in use. Accuracy "
@@ -47,17 +48,8 @@ def explain(run: Path, features: str | None, photos: Path | None) -> Path:
     return run / folder.REPORT / page.PAGE
 
 
-def audit(run: Path, features: str | None, photos: Path | None, n_photos: int) -> Audit:
-    """Write the run's audit, and add it to the report if there is one."""
-    if n_photos < LEAST_PHOTOS:
-        raise PipelineError(f"--sample must be at least {LEAST_PHOTOS}, not {n_photos}.")
-    network = Network(run, best_device())
-    corpus = network.model.open_features(features)
-    album = Album(corpus, photos)
+def show_audit(run: Path) -> None:
+    """Add the run's audit to its report, if it has one of the same model."""
     with folder.claim(run):
-        n_edited, figures = measure(network, corpus, album, n_photos)
-        result = Audit.of(figures, n_edited, network.model.checksum)
-        result.save(run)
-        is_shown = page.add_audit(run / folder.REPORT, result)
-    note(f"Wrote {run / folder.AUDIT}" + (", and added it to the report." if is_shown else "."))
-    return result
+        if page.add_audit(run):
+            note(f"Added it to {run / folder.REPORT / page.PAGE}.")

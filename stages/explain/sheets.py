@@ -8,23 +8,23 @@ from jaxtyping import Float
 from PIL import Image
 
 from stages.console import progress
-from stages.explain.album import Album
-from stages.explain.exemplars import Index, sheet_name
-from stages.explain.overlays import TILE, save_jpeg
+from stages.explanations.exemplars import Index, sheet_name
+from stages.explanations.overlays import TILE, save_jpeg
+from stages.explanations.photos import PhotoLoader
 
 
 def draw_sheets(
-    index: Index, claims: Float[np.ndarray, "exemplar patch"], album: Album, folder: Path
+    index: Index, claims: Float[np.ndarray, "exemplar patch"], loader: PhotoLoader, folder: Path
 ) -> None:
     """One class's photos are in memory at a time."""
     with progress("Drawing", len(index.ids), "exemplars") as advance:
         for label in np.unique(index.labels).tolist():
             rows = index.rows(label)
             ids = np.unique(index.ids[rows]).tolist()
-            scenes = dict(zip(ids, album.scenes(ids), strict=True))
+            framed_photos = dict(zip(ids, loader.framed_photos(ids), strict=True))
             sheet = Image.new("RGB", (TILE * len(rows), TILE))
             for place, row in enumerate(rows):
                 claim, part = torch.from_numpy(claims[row]), int(index.parts[row])
-                sheet.paste(scenes[index.ids[row]].close_up(claim, part), (place * TILE, 0))
+                sheet.paste(framed_photos[index.ids[row]].close_up(claim, part), (place * TILE, 0))
             save_jpeg(sheet, folder / sheet_name(label))
             advance(len(rows))

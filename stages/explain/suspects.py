@@ -7,10 +7,9 @@ import torch
 from jaxtyping import Int
 from torch.nn import functional as F
 
-from stages.evaluate.predictions import verdicts
-from stages.fit_head.corpus import Corpus
-from stages.fit_head.model import Model, Verdict
-from stages.fit_head.novelty import describe
+from stages.data.features import Features
+from stages.models.model import Inference, Model
+from stages.models.novelty import describe
 
 N_CANDIDATES = 256
 DOUBTED_BELOW = 0.7  # The probability of the given label.
@@ -25,24 +24,24 @@ class Suspects:
     """A model half memorises a wrong label, so its doubt is not enough: the images that it is
     least sure of must also lie nearest to the mean of the class that it would choose instead."""
 
-    def __init__(self, model: Model, corpus: Corpus, labels: Int[np.ndarray, " image"]) -> None:
-        self._model, self._corpus, self._labels = model, corpus, torch.from_numpy(labels)
+    def __init__(self, model: Model, features: Features, labels: Int[np.ndarray, " image"]) -> None:
+        self._model, self._features, self._labels = model, features, torch.from_numpy(labels)
         self._belief = np.full(len(labels), np.inf, np.float32)  # In each image's label.
         self._sums = torch.zeros(model.head.shape.n_classes, model.head.shape.width)
 
-    def add(self, ids: np.ndarray, verdict: Verdict) -> None:
+    def add(self, ids: np.ndarray, inference: Inference) -> None:
         labels = self._labels[ids]
-        self._belief[ids] = verdict.probabilities.cpu().gather(1, labels[:, None])[:, 0].numpy()
-        self._sums.index_add_(0, labels, describe(verdict.reading).cpu())
+        self._belief[ids] = inference.probabilities.cpu().gather(1, labels[:, None])[:, 0].numpy()
+        self._sums.index_add_(0, labels, describe(inference.output).cpu())
 
     def result(self) -> list[Suspect]:
         """The least believed first."""
         doubted = np.argsort(self._belief)[:N_CANDIDATES]
         doubted = np.sort(doubted[self._belief[doubted] < DOUBTED_BELOW])
         means, found = F.normalize(self._sums, dim=-1), list[Suspect]()
-        for ids, _, verdict in verdicts(self._model, self._corpus, doubted):
-            labels, vectors = self._labels[ids, None], describe(verdict.reading).cpu()
-            rivals = verdict.probabilities.cpu().scatter(1, labels, -1).argmax(1)
+        for ids, _, inference in self._model.infer(self._features, doubted):
+            labels, vectors = self._labels[ids, None], describe(inference.output).cpu()
+            rivals = inference.probabilities.cpu().scatter(1, labels, -1).argmax(1)
             without_it = F.cosine_similarity(vectors, self._sums[labels[:, 0]] - vectors)
             agreed = (vectors @ means.T).scatter(1, labels, without_it[:, None]).argmax(1) == rivals
             found += map(Suspect, ids[agreed.numpy()].tolist(), rivals[agreed].tolist())

@@ -1,4 +1,4 @@
-"""Batches of quantised views, from the device's memory, from RAM, or streamed from storage."""
+"""Batches of quantised views, from the device's memory, from RAM, or streamed from the store."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 import torch
+from jaxtyping import Int
 
 from cache.quantisers import Arrays
 from cache.reader import read_ahead
 from stages.console import note
-from stages.fit_head.corpus import Corpus
+from stages.data.features import Features
 from stages.fit_head.order import Window
 
 WINDOW_BYTES = 2**27
@@ -27,23 +28,23 @@ class Feed:
 
     def __init__(
         self,
-        corpus: Corpus,
+        features: Features,
         ids: np.ndarray,
         views: Sequence[str],
         device: torch.device,
         memory_gb: float | None = None,
     ) -> None:
-        self.corpus, self.ids, self.views, self.device = corpus, ids, views, device
-        self._labels = torch.from_numpy(corpus.labels(corpus.classes))
-        self._shards = corpus.shards(views[0], ids[0])
+        self.features, self.ids, self.views, self.device = features, ids, views, device
+        self._labels = torch.from_numpy(features.label_sets(features.classes))
+        self._shards = features.shards(views[0], ids[0])
         self._view_bytes = sum(shard.row_bytes for shard in self._shards.values())
         n_bytes = len(ids) * len(views) * self._view_bytes
         self.home = _home(n_bytes, device, memory_gb)
-        place = "streaming them from storage" if self.home is None else f"held on {self.home}"
+        place = "streaming them from the store" if self.home is None else f"held on {self.home}"
         note(f"{len(ids):,} images in {len(views)} view(s) are {n_bytes / 1e9:.2f} GB, {place}.")
-        self._places = np.zeros(len(corpus.images), int)
+        self._places = np.zeros(len(features.images), int)
         self._places[ids] = np.arange(len(ids))
-        sizes = [len(block) for block in corpus.blocks(ids)]
+        sizes = [len(block) for block in features.blocks(ids)]
         self._block_of = np.arange(len(sizes)).repeat(sizes)  # For each place in `ids`.
         self._block_edges = np.cumsum([0, *sizes])
         self._held = {} if self.home is None else self._load(self.home)
@@ -52,13 +53,15 @@ class Feed:
         return max(4, WINDOW_BYTES // (2 * self._view_bytes * batch_size)) * batch_size
 
     def batches(self, windows: Iterable[Window], batch_size: int) -> Iterator[Arrays]:
-        """Each batch has `batch_size` first views, then their second views, and `labels`."""
+        """Each batch has `batch_size` first views, then any second views, and `labels`."""
         resident = self.home == self.device
         fetched = map(self._fetch, windows) if resident else read_ahead(self._fetch, windows)
         for window, pool, rows in fetched:
             pool = {name: self._to_device(array) for name, array in pool.items()}
             order = _by_batch(torch.from_numpy(rows), batch_size)
-            labels = _by_batch(self._labels[window.ids, None].expand(-1, 2), batch_size)
+            labels = _by_batch(
+                self._labels[window.ids[:, None].repeat(rows.shape[1], 1)], batch_size
+            )
             for at, label in zip(self._to_device(order), self._to_device(labels), strict=True):
                 yield {name: a.index_select(0, at) for name, a in pool.items()} | {"labels": label}
 
@@ -85,8 +88,8 @@ class Feed:
         pool = self._pool(len(ids))
         bounds = starts[np.searchsorted(views, range(len(self.views) + 1))]
         for view, (start, stop) in zip(self.views, pairwise(bounds), strict=True):
-            self.corpus.read(view, ids[start:stop], {n: a[start:stop] for n, a in pool.items()})
-        return pool, starts[which.reshape(-1, 2)] + (places - edges[blocks])[:, None]
+            self.features.read(view, ids[start:stop], {n: a[start:stop] for n, a in pool.items()})
+        return pool, starts[which.reshape(window.views.shape)] + (places - edges[blocks])[:, None]
 
     def _pool(self, n_rows: int) -> Arrays:
         return self._empty(n_rows, torch.device("cpu"), pinned=self.device.type == "cuda")
@@ -94,7 +97,7 @@ class Feed:
     def _load(self, home: torch.device) -> Arrays:
         held, start = self._empty(len(self.ids) * len(self.views), home), 0
         for view in self.views:
-            for piece, arrays in self.corpus.scan(view, self.ids, LOAD_BYTES // self._view_bytes):
+            for piece, arrays in self.features.scan(view, self.ids, LOAD_BYTES // self._view_bytes):
                 for name, array in arrays.items():
                     held[name][start : start + len(piece)] = array
                 start += len(piece)
@@ -115,8 +118,8 @@ class Feed:
         return array.to(self.device, non_blocking=self.device.type == "cuda")
 
 
-def _by_batch(pairs: torch.Tensor, batch_size: int) -> torch.Tensor:
-    return pairs.unflatten(0, (-1, batch_size)).mT.flatten(1)
+def _by_batch(values: Int[torch.Tensor, "image view ..."], batch_size: int) -> torch.Tensor:
+    return values.unflatten(0, (-1, batch_size)).transpose(1, 2).flatten(1, 2)
 
 
 def _home(n_bytes: int, device: torch.device, memory_gb: float | None) -> torch.device | None:

@@ -14,7 +14,7 @@ from jaxtyping import Int
 @dataclass(frozen=True)
 class Window:
     ids: Int[np.ndarray, " image"]  # A whole number of batches.
-    views: Int[np.ndarray, "image 2"]  # Two views of each image, different where there are two.
+    views: Int[np.ndarray, "image view"]  # Two different views of each image, or its only one.
 
 
 def repeats(labels: Int[np.ndarray, " image"]) -> Int[np.ndarray, " image"]:
@@ -34,7 +34,7 @@ def windows(
     shuffled = [blocks[index] for index in rng.permutation(len(blocks))]
     first = rng.integers(n_views, size=len(blocks))
     second = (first + rng.integers(1, max(2, n_views), size=len(blocks))) % n_views
-    pairs = np.stack([first, second], 1).repeat([len(block) for block in shuffled], 0)
+    pairs = np.stack([first, second][:n_views], 1).repeat([len(block) for block in shuffled], 0)
     ids = np.concatenate(shuffled)
     for start in range(0, n_images, images_per_window):
         at = (start + rng.permutation(min(images_per_window, n_images - start))) % len(ids)

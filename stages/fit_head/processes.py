@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 import torch.distributed as dist
 
-from stages.devices import best_device
+from stages.devices import choose_device
 
 
 def rank() -> int:
@@ -19,16 +19,16 @@ def world_size() -> int:
 
 
 @contextmanager
-def joined() -> Iterator[torch.device]:
-    """Join the job, if there is one, and yield this process's device."""
+def joined(name: str | None) -> Iterator[torch.device]:
+    """Join the job, if there is one, and yield this process's device: in a job, one GPU each."""
     if world_size() == 1:
-        yield best_device()
+        yield choose_device(name)
         return
-    if on_cuda := torch.cuda.is_available():
+    if on_cuda := choose_device(name).type == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("nccl" if on_cuda else "gloo")
     try:
-        yield best_device() if on_cuda else torch.device("cpu")
+        yield choose_device() if on_cuda else torch.device("cpu")
     finally:
         dist.destroy_process_group()
 

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from cache.quantisers import Arrays, Quantiser
+from stages.data.features import Views
 from stages.devices import can_compile, has_bf16
-from stages.fit_head.corpus import Views
-from stages.fit_head.heads.base import Head
 from stages.fit_head.processes import average
+from stages.models.heads.base import Head
 
 STEPS_TO_REPAY_COMPILING = 20_000  # Of 64 images: about 35 s, against 1.5 ms saved a step.
 EAGER_STEPS = 3  # A graph can be captured once the optimiser's state and all kernels exist.
@@ -21,7 +21,7 @@ class Step:
         self._head, self._quantiser, self._device = head, quantiser, device
         self._dtype = torch.bfloat16 if has_bf16(device) else torch.float32
         self._on_cuda = device.type == "cuda"
-        self._weights = head.recipe.weights
+        self._weights = head.recipe.loss_weights
         groups = [group for group in head.parameter_groups() if group["params"]]
         for group in groups:  # A graph reads its rate from the device.
             group["lr"] = torch.zeros((), device=device) if self._on_cuda else 0.0
@@ -45,9 +45,10 @@ class Step:
 
     def _compute_loss(self, batch: Arrays) -> Tensor:
         views = Views.decode(batch, self._quantiser, self._dtype)
+        targets = self._head.task.targets(batch["labels"], self._head.shape.n_classes)
         reduced = self._dtype != torch.float32
         with torch.autocast(self._device.type, torch.bfloat16, reduced, cache_enabled=False):
-            terms = self._head.losses(views, batch["labels"])
+            terms = self._head.losses(views, targets)
         total = torch.stack([weight * terms[name] for name, weight in self._weights.items()]).sum()
         return torch.stack([total, *(terms[name].detach() for name in self._weights)])
 

@@ -7,14 +7,13 @@ from typing import Self, TypeVar
 import torch
 
 from cache.errors import PipelineError
-from stages.devices import best_device
-from stages.evaluate.predictions import TOP_K
-from stages.explain.exemplars import Exemplars
-from stages.explain.explanation import Explainer, Explanation
-from stages.explain.network import Network
-from stages.explain.overlays import Scene
-from stages.explain.prediction import Prediction, predictions
-from stages.fit_head.heads import Reading
+from stages.devices import choose_device
+from stages.explanations.exemplars import Exemplars
+from stages.explanations.explanation import Explainer, Explanation
+from stages.explanations.overlays import FramedPhoto
+from stages.models.heads import HeadOutput
+from stages.models.network import Network
+from stages.models.prediction import TOP_K, Prediction
 from stages.serve.inputs import Failure, Photos, is_one, load_batches
 
 Result = TypeVar("Result")
@@ -32,7 +31,7 @@ class Classifier:
     @classmethod
     def load(cls, run: str | Path, device: str | torch.device | None = None) -> Self:
         """Load a run's folder, by default onto the best device."""
-        return cls(Path(run), Network(Path(run), torch.device(device or best_device())))
+        return cls(Path(run), Network(Path(run), choose_device(device)))
 
     @property
     def classes(self) -> list[str]:
@@ -62,21 +61,26 @@ class Classifier:
 
     def _judge(
         self, photos: Photos, top_k: int
-    ) -> Iterator[tuple[Prediction, Scene, Reading, int] | Failure]:
+    ) -> Iterator[tuple[Prediction, FramedPhoto, HeadOutput, int] | Failure]:
         """For each photo: its prediction and scene, and its batch's reading with its row there."""
         if top_k < 1:
             raise PipelineError(f"--top-k must be at least 1, not {top_k}.")
         network = self._network
-        for batch in load_batches(photos, network.encoding.size, network.backbone.batch_size):
+        for batch in load_batches(photos, network.encoding, network.backbone.batch_size):
             readable = [item for item in batch if not isinstance(item, Failure)]
-            judged: list[tuple[Prediction, Scene, Reading, int]] = []
+            judged: list[tuple[Prediction, FramedPhoto, HeadOutput, int]] = []
             if readable:
                 paths, pictures = zip(*readable, strict=True)
                 pixels, affines = network.view(pictures)
-                verdict = network.judge(pixels)
-                for row, answer in enumerate(predictions(verdict, paths, self.classes, top_k)):
+                inference = network.judge(pixels)
+                for row, answer in enumerate(network.model.predictions(inference, paths, top_k)):
                     judged.append(
-                        (answer, Scene(pictures[row], affines[row]), verdict.reading, row)
+                        (
+                            answer,
+                            FramedPhoto(pictures[row], affines[row], network.backbone.grid),
+                            inference.output,
+                            row,
+                        )
                     )
             yield from (item if isinstance(item, Failure) else judged.pop(0) for item in batch)
 

@@ -13,12 +13,13 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from cache.errors import PipelineError
+from stages.backbones.backbone import Backbone
 from stages.console import note
-from stages.embed.backbone import Backbone
-from stages.embed.views import CENTRE_CROP
-from stages.explain.network import Pixels, load_backbone
-from stages.fit_head.model import Model
-from stages.serve.outputs import replacing
+from stages.images.encoding import Size
+from stages.images.views import CENTRE_CROP
+from stages.models.model import Model
+from stages.models.network import Pixels, load_backbone
+from stages.serve.outputs import replacing_own
 
 PRODUCER = "pipeline"
 OPSET = 18
@@ -40,19 +41,19 @@ class Graph(nn.Module):
         Float[Tensor, "batch row column"],
     ]:
         cls, tokens = self.backbone(pixels)
-        reading, probabilities, *_ = self.model(tokens, cls)
-        square = 2 * (round(self.model.head.shape.n_patches**0.5),)
+        output, probabilities, *_ = self.model(tokens, cls)
+        grid = self.model.head.shape.grid
         return (
             probabilities,
-            reading.maps.mT.unflatten(2, square),
-            reading.evidence.unflatten(1, square),
+            output.maps.mT.unflatten(2, grid),
+            output.evidence.unflatten(1, grid),
         )
 
 
 def export(run: Path, out: Path) -> None:
     if out.suffix.lower() != ".onnx":
         raise PipelineError(f"--out {out} must end in .onnx.")
-    with replacing(out, _is_ours) as partial:
+    with replacing_own(out, _is_ours) as partial:
         cpu = torch.device("cpu")
         model = Model.load(run, cpu)
         graph = Graph(load_backbone(run, model.card.encoding, cpu, torch.float32), model).eval()
@@ -68,11 +69,13 @@ def export(run: Path, out: Path) -> None:
         partial.write_bytes(proto.SerializeToString())
 
 
-def _trace(graph: Graph, size: int) -> onnx.ModelProto:
+def _trace(graph: Graph, size: Size) -> onnx.ModelProto:
     with torch.no_grad(), _quiet():
         program = torch.onnx.export(
             graph,
-            (torch.zeros(2, 3, size, size),),  # A batch of one would be taken for a constant.
+            (
+                torch.zeros(2, 3, size.height, size.width),
+            ),  # A batch of one would be taken for a constant.
             input_names=["pixels"],
             output_names=OUTPUTS,
             dynamic_shapes=({0: torch.export.Dim("batch")},),
@@ -91,16 +94,16 @@ def _metadata(model: Model) -> dict[str, str]:
     is_cropped = encoding.framing == "centre"
     preprocessing = {
         "pixels": "upright RGB from 0 to 1, not normalised",
-        "size": encoding.size,
+        "size": encoding.to_json()["size"],
         "framing": encoding.framing,
-        "short_side": int(encoding.size / CENTRE_CROP) if is_cropped else None,
+        "short_side": int(min(encoding.size) / CENTRE_CROP) if is_cropped else None,
         "interpolation": "bicubic, antialiased",
         "banner": encoding.banner,
     }
     return {
         "classes": json.dumps(model.card.classes),
         "preprocessing": json.dumps(preprocessing),
-        "parts": str(model.head.recipe.parts),
+        "parts": str(model.head.n_parts),
         "backbone": encoding.backbone,
         "checksum": model.checksum,
     }

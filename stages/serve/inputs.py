@@ -13,11 +13,12 @@ from PIL import Image
 
 from cache.errors import PipelineError
 from cache.reader import read_ahead
-from stages.embed.datasets.files import find_photos
-from stages.embed.decode import Unreadable
-from stages.embed.pixels import Picture
+from stages.data.datasets.files import find_photos
+from stages.images.decode import Unreadable
+from stages.images.encoding import Encoding
+from stages.images.pixels import Picture
 
-MOST_DECODERS = 16
+MAX_DECODERS = 16
 
 Photo = str | os.PathLike[str] | Image.Image | np.ndarray
 Photos = Photo | Iterable[Photo]
@@ -44,12 +45,12 @@ def is_one(photos: Photos) -> bool:
     return photos.ndim < 4 if isinstance(photos, np.ndarray) else not isinstance(photos, Iterable)
 
 
-def load_batches(photos: Photos, view_size: int, batch_size: int) -> Iterator[list[Loaded]]:
+def load_batches(photos: Photos, encoding: Encoding, batch_size: int) -> Iterator[list[Loaded]]:
     each = _each(photos)
     batches = iter(lambda: list(islice(each, batch_size)), [])
-    with ThreadPoolExecutor(min(MOST_DECODERS, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(MAX_DECODERS, os.cpu_count() or 1)) as pool:
         yield from read_ahead(
-            lambda batch: list(pool.map(lambda photo: _load(photo, view_size), batch)), batches
+            lambda batch: list(pool.map(lambda photo: _load(photo, encoding), batch)), batches
         )
 
 
@@ -71,12 +72,12 @@ def _each(photos: Photos) -> Iterator[Path | Image.Image]:
         )
 
 
-def _load(photo: Path | Image.Image, view_size: int) -> Loaded:
+def _load(photo: Path | Image.Image, encoding: Encoding) -> Loaded:
     path = None
     if isinstance(photo, Path):  # Bytes of a name that are not UTF-8 are kept, as escapes.
         path = os.fsencode(photo).decode(errors="backslashreplace")
     try:
-        return path, Picture.load(photo, view_size)
+        return path, Picture.load(photo, encoding)
     except Unreadable as error:
         return Failure(path, str(error))
 

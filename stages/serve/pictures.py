@@ -7,9 +7,9 @@ from pathlib import Path
 import xxhash
 from PIL import Image
 
-from stages.explain.explanation import Explanation
-from stages.explain.overlays import save_jpeg
-from stages.serve.outputs import replacing
+from stages.explanations.explanation import Explanation
+from stages.explanations.overlays import save_jpeg
+from stages.serve.outputs import replacing_own
 
 SIGNATURE = b"pipeline predict --explain"
 SUFFIX = ".explained.jpg"
@@ -19,7 +19,9 @@ LONGEST_STEM = 50  # Characters, of up to four bytes each.
 def save_picture(explanation: Explanation, photo: Path, folder: Path) -> None:
     """The name has a hash of the photo's whole path, so that namesakes do not collide."""
     tag = xxhash.xxh3_64_hexdigest(os.fsencode(photo.absolute()))[:10]
-    with replacing(folder / f"{photo.stem[:LONGEST_STEM]}-{tag}{SUFFIX}", is_picture) as partial:
+    with replacing_own(
+        folder / f"{photo.stem[:LONGEST_STEM]}-{tag}{SUFFIX}", is_picture
+    ) as partial:
         save_jpeg(explanation.picture(), partial, SIGNATURE)
 
 

@@ -5,30 +5,32 @@ from pathlib import Path
 
 from cache.errors import PipelineError
 from stages.console import note, progress
-from stages.embed.datasets.files import find_photos
-from stages.explain.prediction import Prediction
+from stages.data.datasets.files import find_photos
+from stages.models.prediction import Prediction
 from stages.serve.classifier import Classifier
 from stages.serve.inputs import Failure
 from stages.serve.pictures import is_picture, save_picture
 
-LEAST_FOR_A_BAR = 32
+MIN_FOR_A_BAR = 32
 
 
 class Job:
     """Iterate for the predictions, then call `check`. Nothing is loaded before the first."""
 
-    def __init__(self, run: Path, paths: list[Path], top_k: int, pictures: Path | None) -> None:
+    def __init__(
+        self, run: Path, paths: list[Path], top_k: int, pictures: Path | None, device: str | None
+    ) -> None:
         if pictures and pictures.exists() and not pictures.is_dir():
             raise PipelineError(f"{pictures} is a file. Give --explain a folder.")
         self._run, self._top_k, self._pictures = run, top_k, pictures
         self._photos = [photo for photo in find_photos(paths) if not is_picture(photo)]
-        self._n_failures = 0
+        self._n_failures, self._device = 0, device
 
     def __iter__(self) -> Iterator[Prediction]:
-        classifier, n_photos = Classifier.load(self._run), len(self._photos)
+        classifier, n_photos = Classifier.load(self._run, self._device), len(self._photos)
         each = classifier.explain_each if self._pictures else classifier.predict_each
         results = each(self._photos, self._top_k)
-        shown = n_photos if n_photos >= LEAST_FOR_A_BAR else 0
+        shown = n_photos if n_photos >= MIN_FOR_A_BAR else 0
         with progress("Predicting", shown, "photos") as advance:
             for photo, result in zip(self._photos, results, strict=True):
                 if isinstance(result, Failure):

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cache.errors import PipelineError
-from stages.explain.prediction import Prediction
-from stages.serve.outputs import replacing
+from stages.models.prediction import Prediction
+from stages.serve.outputs import replacing_own
 
 SCHEMA = pa.schema(
     {
@@ -41,12 +41,12 @@ def write_table(path: Path, rows: Iterable[Prediction]) -> None:
     """The path is checked before the first row is asked for."""
     if (kind := FORMATS.get(path.suffix.lower())) is None:
         raise PipelineError(f"--out {path} must end in one of {', '.join(FORMATS)}.")
-    with replacing(path, kind.is_ours) as partial:
+    with replacing_own(path, kind.is_ours) as partial:
         kind.write(partial, rows)
 
 
 def json_line(row: Prediction) -> str:
-    return json.dumps(asdict(row))
+    return json.dumps({name: getattr(row, name) for name in SCHEMA.names})
 
 
 def _write_jsonl(path: Path, rows: Iterable[Prediction]) -> None:

@@ -7,7 +7,7 @@ import torch
 
 from cache.format import CHECKED
 from cache.reader import Cache
-from cache.storage import LOCK
+from cache.store import LOCK
 
 
 def snapshot(folder):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import pipeline
-from stages.embed.backbone import Backbone
+from stages.backbones.backbone import Backbone
 from tests import tiny
 
 N_TRAIN, N_TEST, N_VIEWS = 18, 6, 3

@@ -9,7 +9,7 @@ import pytest
 import pipeline
 from cache.format import Manifest
 from cache.manage import verify
-from cache.storage import Folder
+from cache.store import Folder
 from pipeline import PipelineError
 from tests.cache.files import flip, snapshot, truncate
 from tests.cache.fixtures import FIT

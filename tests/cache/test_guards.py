@@ -8,7 +8,7 @@ import pytest
 
 import pipeline
 from cache import manage
-from cache.storage import Folder
+from cache.store import Folder
 from pipeline import PipelineError
 from tests import tiny
 from tests.cache.files import snapshot
@@ -114,12 +114,15 @@ def test_a_refused_flag_can_be_corrected_in_the_same_folder(embed, fixed_photos,
     assert snapshot(embed(fixed_photos)) == snapshot(fixed_store)
 
 
-@pytest.mark.parametrize("key", ["size", "weights"])
+@pytest.mark.parametrize("key", ["size", "weights", "framing"])
 def test_a_model_refuses_features_of_another_kind(embed, fixed_photos, fixed_store, key):
     run = pipeline.fit_head(fixed_store, **FIT)
-    value = 64 if key == "size" else tiny.save_weights("other.safetensors", seed=1)
-    with pytest.raises(PipelineError, match=f"needs features made with {key}"):
-        pipeline.evaluate(run, embed(fixed_photos, **{key: value}))
+    other = tiny.save_weights("other.safetensors", seed=1)
+    value = {"size": 64, "weights": other, "framing": "centre"}[key]
+    features = embed(fixed_photos, **{key: value})
+    for command in (pipeline.evaluate, pipeline.explain, pipeline.audit):
+        with pytest.raises(PipelineError, match=f"needs features made with {key}"):
+            command(run, features=features)
 
 
 def test_one_writer_at_a_time_but_readers_go_on(embed, fixed_photos, store):
@@ -128,8 +131,10 @@ def test_one_writer_at_a_time_but_readers_go_on(embed, fixed_photos, store):
             with pytest.raises(PipelineError, match="Another command is writing"):
                 command()
         run = pipeline.fit_head(store, **FIT)
-    with Folder(run).lock(), pytest.raises(PipelineError, match="Another command is writing"):
-        pipeline.fit_head(store, out=run, **FIT)
+    with Folder(run).lock():
+        for command in (lambda: pipeline.fit_head(store, out=run, **FIT), pipeline.evaluate):
+            with pytest.raises(PipelineError, match="Another command is writing"):
+                command()
 
 
 def test_a_disk_that_is_too_small_is_refused_with_the_true_size(
@@ -157,6 +162,6 @@ def test_rm_deletes_the_cache_and_nothing_else(store):
 def test_a_newer_format_is_refused(store):
     (store / "manifest.json").unlink()
     header = store / "zarr.json"
-    header.write_text(header.read_text().replace('"format_version": 1', '"format_version": 2'))
+    header.write_text(header.read_text().replace('"format_version": 2', '"format_version": 3'))
     with pytest.raises(PipelineError, match="Upgrade"):
         pipeline.fit_head(store, **FIT)

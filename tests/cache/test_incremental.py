@@ -9,9 +9,9 @@ from torch.nn import functional as F
 
 from cache.reader import Cache
 from pipeline import PipelineError
-from stages.embed.backbone import Backbone
+from stages.backbones.backbone import Backbone
+from stages.data.features import photos_folder
 from stages.embed.probes import N_REGIONS
-from stages.embed.run import photos_folder
 from tests import tiny
 from tests.cache.files import column, flip, snapshot, tokens_by_path
 from tests.cache.fixtures import N_TEST, N_TRAIN, N_VIEWS
@@ -122,7 +122,7 @@ def test_the_photos_folder_can_move(embed, photos, store, passes):
     before = MANIFEST.read_bytes()
     embed(photos)
     assert (passes(), MANIFEST.read_bytes()) == (0, before)
-    assert photos_folder(Cache(store).storage) == photos
+    assert photos_folder(Cache(store).store) == photos
 
 
 @pytest.mark.parametrize("images_per_chunk", [1, 5, 64])

@@ -1,6 +1,6 @@
 import pytest
 
-from stages.embed.datasets import load_dataset
+from stages.data.datasets import load_dataset
 
 
 @pytest.fixture

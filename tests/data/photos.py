@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from stages.embed.catalogue import catalogue
+from stages.data.catalogue import catalogue
 
 
 def picture(seed, size=(64, 48)):

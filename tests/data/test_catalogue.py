@@ -6,7 +6,7 @@ import xxhash
 from PIL import Image, ImageEnhance
 
 from cache.errors import PipelineError
-from stages.embed.catalogue import survey
+from stages.data.catalogue import survey
 from tests.data.photos import catalogued, encoded, picture, write, write_photos
 
 PATHS = [f"{label}/{n:02}.jpg" for label in ("cat", "dog") for n in range(10)]

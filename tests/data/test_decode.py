@@ -12,8 +12,8 @@ import pillow_heif
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
-from stages.embed import decode as module
-from stages.embed.decode import Unreadable, decode, is_plain_jpeg
+from stages.images import decode as module
+from stages.images.decode import Unreadable, decode, is_plain_jpeg
 from tests.data.photos import distance, encoded, picture
 
 pillow_heif.register_heif_opener()
@@ -158,7 +158,7 @@ def test_only_ordinary_jpegs_are_plain():
 
 
 def test_listing_photos_imports_nothing_slow():
-    code = "import sys, stages.embed.catalogue; print(*sys.modules)"
+    code = "import sys, stages.data.catalogue; print(*sys.modules)"
     run = subprocess.run(
         [sys.executable, "-c", code],
         capture_output=True,

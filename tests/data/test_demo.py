@@ -5,8 +5,8 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from stages.embed.datasets import demo
-from stages.embed.datasets.demo.bird import SPECIES
+from stages.data.datasets import demo
+from stages.data.datasets.demo.bird import SPECIES
 from tests.data.photos import catalogued, opened
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from cache.errors import PipelineError
-from stages.embed.datasets.download import Download
-from stages.embed.datasets.food101 import FOOD101
-from stages.embed.datasets.staging import build_once
+from stages.data.datasets.download import Download
+from stages.data.datasets.food101 import FOOD101
+from stages.data.datasets.staging import build_once
 from tests.data.photos import write
 
 FILES = {"food-101/meta/train.txt": b"pho/1\n", "food-101/meta/test.txt": b"pho/2\n"}

@@ -2,13 +2,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from stages.embed.catalogue.components import components
-from stages.embed.catalogue.duplicates import clusters
-from stages.embed.catalogue.signature import DECODE_SIDE, signature
-from stages.embed.decode import decode
+from stages.data.catalogue.duplicates import clusters
+from stages.data.catalogue.groups import components
+from stages.data.catalogue.signature import DECODE_SIDE, signature
+from stages.images.decode import decode
 from tests.data.photos import encoded, picture
 
 
@@ -55,7 +53,9 @@ def test_colour_and_flat_tones_tell_photos_apart():
 
 
 @given(st.lists(st.tuples(st.integers(0, 29), st.integers(0, 29)), max_size=40))
-def test_components_match_scipys(links):
+def test_components_are_named_by_their_lowest_item(links):
     left, right = np.array(links, int).reshape(-1, 2).T
-    _, labels = connected_components(coo_array((np.ones(len(links)), (left, right)), (30, 30)))
-    assert components(30, left, right).tolist() == [labels.tolist().index(x) for x in labels]
+    reach = np.eye(30)
+    reach[left, right] = reach[right, left] = 1
+    expected = (np.linalg.matrix_power(reach, 30) > 0).argmax(1)
+    assert components(30, left, right).tolist() == expected.tolist()

@@ -10,7 +10,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from cache.errors import PipelineError
-from stages.embed.decode import decode
+from stages.images.decode import decode
 from tests.data.photos import catalogued, encoded, listed, opened, picture, write, write_photos
 
 TENCH, GOLDFISH = "tench (n01440764)", "goldfish (n01443537)"

@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stages.embed.catalogue.splits import make_splits
+from stages.data.catalogue.splits import make_splits
 
 photos = st.lists(
     st.tuples(

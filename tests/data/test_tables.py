@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cache.errors import PipelineError
-from stages.embed.datasets import load_dataset
+from stages.data.datasets import load_dataset
 from tests.data.photos import catalogued, encoded, listed, picture, write
 
 CLEAN = [("a/1.jpg", "007", "train"), ("a/2.jpg", "NA", "val")]

@@ -6,9 +6,8 @@ from PIL import Image
 from torchvision.transforms.functional import normalize, to_tensor
 
 import pipeline
-from stages.embed.backbone import Backbone
-from stages.embed.weights import Encoding
-from stages.fit_head.corpus import Corpus
+from stages.backbones.backbone import Backbone
+from stages.data.features import Features
 from tests import tiny
 
 CPU = torch.device("cpu")
@@ -24,10 +23,10 @@ CPU = torch.device("cpu")
 )
 def test_cached_tokens_match_timm_in_float32(tmp_path, name, storage, least):
     photos = tiny.save_photos(tmp_path / "photos" / "test", range(2)).parent
-    corpus = Corpus(pipeline.embed(photos, backbone=name, storage=storage))
-    ids, views = next(corpus.views(corpus.ids("test"), CPU))
+    features = Features(pipeline.embed(photos, backbone=name, storage=storage))
+    ids, views = next(features.views(features.ids("test"), CPU))
     model = timm.create_model(name, pretrained=True, img_size=224).eval()
-    paths = corpus.images["path"].take(ids).to_pylist()
+    paths = features.images["path"].take(ids).to_pylist()
     resized = [Image.open(photos / p).resize((224, 224), Image.Resampling.BICUBIC) for p in paths]
     pixels = torch.stack(list(map(to_tensor, resized)))
     with torch.no_grad():
@@ -40,7 +39,7 @@ def test_cached_tokens_match_timm_in_float32(tmp_path, name, storage, least):
 
 def random_backbone(name, size, **options):
     weights = safetensors.torch.save(timm.create_model(name).state_dict())
-    return Backbone(Encoding(name, "", size, "whole"), weights, CPU, **options)
+    return Backbone(tiny.encoding(size, backbone=name), weights, CPU, **options)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +59,7 @@ def test_other_transformers_give_only_patch_tokens(name, size, n_patches):
 def test_a_backbone_that_overflows_float16_moves_to_float32():
     state = timm.create_model("test_vit").state_dict()
     state["pos_embed"] *= 1e7
-    encoding = Encoding("test_vit", "", 160, "whole")
+    encoding = tiny.encoding(160, backbone="test_vit")
     backbone = Backbone(encoding, safetensors.torch.save(state), CPU, torch.float16)
     assert backbone.embed(torch.rand(1, 3, 160, 160))[1].isfinite().all()
     assert backbone.dtype == torch.float32

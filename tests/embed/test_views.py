@@ -7,13 +7,14 @@ from PIL import Image
 from torch.nn import functional as F
 from torchvision import transforms
 
-from stages.embed.geometry import grid, inside, invert, sample, transform, warp
-from stages.embed.pixels import PhotoBatch, Picture
-from stages.embed.views import ViewPlan, plan_view
-from stages.embed.weights import Encoding
+from stages.images.encoding import Size
+from stages.images.geometry import Grid, inside, invert, sample, transform, warp
+from stages.images.pixels import PhotoBatch, Picture
+from stages.images.views import ViewPlan, plan_view, view_names
 from tests import tiny
 
 CPU, GREY, SIZE = torch.device("cpu"), torch.full((3, 1, 1), 0.5), 64
+VIEW, GRID = Size(80, 64), Grid(64, 80)
 
 sizes = st.tuples(st.integers(40, 400), st.integers(40, 400))
 keys = st.text("0123456789abcdef", min_size=4, max_size=4)
@@ -22,12 +23,12 @@ framings = st.sampled_from(["centre", "whole"])
 
 
 def plan(view, key, size, framing="whole", banner=0):
-    return plan_view(view, [key], np.array([size]), Encoding("", "", SIZE, framing, banner))
+    return plan_view(view, [key], np.array([size]), tiny.encoding(VIEW, framing, banner=banner))
 
 
 def render(photos, view_plan):
-    return PhotoBatch([Picture.load(photo, SIZE) for photo in photos], CPU).render(
-        view_plan, SIZE, GREY
+    return PhotoBatch([Picture.load(photo, tiny.encoding(VIEW)) for photo in photos], CPU).render(
+        view_plan, VIEW, GREY
     )
 
 
@@ -43,7 +44,7 @@ def coordinates_seen(view, key, size, framing):
 @given(views, keys, sizes, framings)
 def test_the_affine_map_says_which_pixels_a_view_shows(view, key, size, framing):
     seen, affine = coordinates_seen(view, key, size, framing)
-    expected = transform(affine, grid(SIZE, CPU)[None])
+    expected = transform(affine, GRID.centres()[None])
     assert (seen - expected)[inside(expected / 0.93)].abs().max() < 0.02
 
 
@@ -52,8 +53,8 @@ def test_warping_between_views_lands_on_the_same_pixels(first, second, key, size
     (target, to_target), (source, to_source) = (
         coordinates_seen(view, key, size, framing) for view in (first, second)
     )
-    warped, shared = warp(source, to_source, to_target)
-    off_the_edges = inside(transform(to_target, grid(SIZE, CPU)[None]) / 0.88)
+    warped, shared = warp(source, GRID, to_source, to_target)
+    off_the_edges = inside(transform(to_target, GRID.centres()[None]) / 0.88)
     errors = (warped - target)[shared & off_the_edges].abs()
     assert errors.numel() == 0 or errors.max() < 0.04
     assert shared.any() or framing == "centre"
@@ -69,10 +70,10 @@ def test_crops_stay_in_the_photo_and_off_its_banner(view, key, size, framing, ba
 
 
 def test_sampling_equals_grid_sample():
-    maps, points = torch.rand(2, 25, 3), torch.rand(2, 40, 2) * 2.4 - 1.2
-    square = maps.mT.unflatten(2, (5, 5))
+    maps, points = torch.rand(2, 35, 3), torch.rand(2, 40, 2) * 2.4 - 1.2
+    square = maps.mT.unflatten(2, (5, 7))
     expected = F.grid_sample(square, points[:, None], padding_mode="border", align_corners=False)
-    assert torch.allclose(sample(maps, points), expected[:, :, 0].mT, atol=1e-5)
+    assert torch.allclose(sample(maps, Grid(5, 7), points), expected[:, :, 0].mT, atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -82,15 +83,16 @@ def test_the_centre_view_is_the_papers(seed):
     expected = transforms.Compose([resize, transforms.CenterCrop(SIZE), transforms.ToTensor()])(
         photo
     )
-    assert (
-        render([photo], plan("eval", "a", photo.size, "centre"))[0] - expected
-    ).abs().max() < 0.02
+    encoding = tiny.encoding(SIZE, "centre")
+    photos = PhotoBatch([Picture.load(photo, encoding)], CPU)
+    found = photos.render(plan_view("eval", "a", photos.sizes, encoding), encoding.size, GREY)
+    assert (found[0] - expected).abs().max() < 0.02
 
 
 @pytest.mark.parametrize("view", ["eval", "seed0", "turned0"])
 def test_a_view_does_not_depend_on_its_batch(view):
     photo, wide = tiny.draw_photo("red", 0), tiny.draw_photo("blue", 1).resize((500, 140))
-    both = plan_view(view, "ba", np.array([wide.size, photo.size]), Encoding("", "", SIZE, "whole"))
+    both = plan_view(view, "ba", np.array([wide.size, photo.size]), tiny.encoding(VIEW))
     alone = render([photo], plan(view, "a", photo.size))
     assert torch.allclose(render([wide, photo], both)[1], alone[0], atol=1e-6)
 
@@ -100,7 +102,7 @@ def test_augmentation_follows_the_recipe():
         "seed0",
         list(map(str, range(4000))),
         np.full((4000, 2), 300),
-        Encoding("", "", 224, "centre"),
+        tiny.encoding(224, "centre"),
     )
     areas = np.abs(made.crop[:, 0, 0] * made.crop[:, 1, 1])
     assert 0.5 <= areas.min() < 0.51 and 0.97 < areas.max() <= 1
@@ -109,3 +111,13 @@ def test_augmentation_follows_the_recipe():
     untouched = np.isclose(made.colour, np.eye(3, 4)).all((1, 2))
     assert grey.mean() == pytest.approx(0.2, abs=0.03)
     assert untouched.mean() == pytest.approx(0.2 * 0.8, abs=0.03)
+
+
+def test_flips_and_colour_changes_can_each_be_turned_off():
+    def planned(**options):
+        _, name, _ = view_names(1, 1, **options)
+        return plan_view(name, list(map(str, range(50))), np.full((50, 2), 300), tiny.encoding())
+
+    unflipped, own_colour = planned(flip=False), planned(recolour=False)
+    assert (unflipped.crop[:, 0, 0] > 0).all() and unflipped.colour is not None
+    assert (own_colour.crop[:, 0, 0] < 0).any() and own_colour.colour is None

@@ -8,11 +8,12 @@ from typer.testing import CliRunner
 
 import pipeline
 from pipeline.cli import app
-from stages.embed.datasets import demo
-from stages.embed.datasets.demo import scenery
-from stages.explain.audit import regions
-from stages.explain.audit.verdict import Audit
-from stages.fit_head.corpus import Corpus
+from stages.audit import regions
+from stages.audit.verdict import Audit
+from stages.data.datasets import demo
+from stages.data.datasets.demo import scenery
+from stages.data.features import Features
+from stages.images.geometry import Grid
 
 
 def marks_in_every_corner(index, size):
@@ -34,7 +35,7 @@ def test_planted_shortcuts_are_flagged_with_masks_and_without(monkeypatch, datas
     pipeline.embed(dataset, size=168, views=1, turned_views=0, probes=0)
     pipeline.fit_head(head="linear", epochs=100)
     with_masks = pipeline.audit()
-    monkeypatch.setattr(Corpus, "annotations", None)
+    monkeypatch.setattr(Features, "annotations", None)
     without = pipeline.audit()
     assert "follows_object" in with_masks["figures"] and "follows_centre" in without["figures"]
     assert (with_masks["verdict"], without["verdict"]) == (verdict, verdict)
@@ -51,7 +52,7 @@ def test_the_command_prints_what_it_saves(own_run):
 
 def test_random_regions_are_one_piece_of_the_same_area():
     evidence = torch.arange(256) < torch.arange(257)[:, None]
-    random = regions.random_like(evidence, torch.Generator().manual_seed(0))
+    random = regions.random_like(evidence, Grid(16, 16), torch.Generator().manual_seed(0))
     assert random.sum(1).tolist() == list(range(257))
     assert {ndimage.label(region.view(16, 16))[1] for region in random[1:]} == {1}
 

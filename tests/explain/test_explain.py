@@ -6,12 +6,11 @@ import pytest
 import torch
 
 import pipeline
-from stages.evaluate.predictions import verdicts
 from stages.explain import run as stage
 from stages.explain import search
-from stages.explain.exemplars import NONE, Exemplars
-from stages.explain.parts import claims
-from stages.fit_head.model import Model
+from stages.explanations.exemplars import NONE, Exemplars
+from stages.explanations.parts import claims
+from stages.models.model import Model
 from tests import tiny
 
 
@@ -44,18 +43,18 @@ def test_exemplars_are_those_that_a_search_in_memory_finds(own_run):
     run = own_run()
     pipeline.explain(run)
     model = Model.load(run, torch.device("cpu"))
-    corpus, head, n_parts = model.open_features(), model.head, model.head.recipe.parts
+    features, head, n_parts = model.open_features(), model.head, model.head.recipe.parts
     index = Exemplars.load(run, model.checksum).index
-    ((ids, _, (reading, *_)),) = verdicts(model, corpus, corpus.ids("train"))
-    claimed = claims(reading.maps[..., :n_parts], reading.evidence).mT
+    ((ids, _, (output, *_)),) = model.infer(features, features.ids("train"))
+    claimed = claims(output.maps[..., :n_parts], output.evidence).mT
     present, is_sliver = claimed.amax(-1) > 0, search.clarity(claimed) < search.CLEAR
-    similarity = head.by_class(head.prototype_similarity(reading.vectors[:, :n_parts]))
+    similarity = head.by_class(head.prototype_similarity(output.vectors[:, :n_parts]))
     similarity -= search.SLIVER_PENALTY * is_sliver[..., None, None]
     best = similarity.where(present[..., None, None], -torch.inf).amax(1).numpy()
     kept = head.by_class(torch.tensor(index.kept)).numpy()
     assert kept.any(1).all()
     for (label, prototype), is_kept in np.ndenumerate(kept):
-        members = corpus.labels(corpus.classes)[ids] == label
+        members = features.labels(features.classes)[ids] == label
         expected = ids[members][np.argsort(-best[members, label, prototype])][: 4 * is_kept]
         found = index.ids[(index.labels == label) & (index.prototypes == prototype)]
         assert found.tolist() == expected.tolist()
@@ -99,3 +98,14 @@ def test_moved_photos_are_asked_for_and_a_wrong_label_is_found(
     tiny.draw_photo("red", 501).save(moved / first["path"])
     with pytest.raises(pipeline.PipelineError, match="is not the photo"):
         pipeline.explain(photos=moved)
+
+
+def test_explain_reads_an_evaluation_that_is_current_and_redoes_one_that_is_not(own_run, capsys):
+    old, new = own_run(), own_run(head="linear")
+    pipeline.evaluate(old), capsys.readouterr()
+    pipeline.explain(old)
+    assert "Evaluating" not in capsys.readouterr().err
+    for name in ("metrics.json", "classes.json", "predictions.parquet"):
+        shutil.copy(old / name, new)
+    pipeline.explain(new)
+    assert "Evaluating" in capsys.readouterr().err

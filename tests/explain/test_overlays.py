@@ -5,11 +5,12 @@ import pytest
 import torch
 from PIL import ExifTags, Image, ImageColor
 
-from stages.embed.pixels import PhotoBatch, Picture
-from stages.embed.views import EVAL, plan_view
-from stages.embed.weights import Encoding
-from stages.explain import parts
-from stages.explain.overlays import Scene
+from stages.explanations import parts
+from stages.explanations.overlays import FramedPhoto
+from stages.images.geometry import Grid
+from stages.images.pixels import PhotoBatch, Picture
+from stages.images.views import EVAL, plan_view
+from tests import tiny
 
 SIDE = 112
 
@@ -22,13 +23,14 @@ def red_square(size, framing, orientation):
     exif, file = Image.Exif(), io.BytesIO()
     exif[ExifTags.Base.Orientation] = orientation
     photo.save(file, "JPEG", quality=95, exif=exif)
-    picture = Picture.load(file.getvalue(), SIDE)
+    encoding = tiny.encoding(SIDE, framing)
+    picture = Picture.load(file.getvalue(), encoding)
     batch = PhotoBatch([picture], torch.device("cpu"))
-    plan = plan_view(EVAL, (), batch.sizes, Encoding("", "", SIDE, framing))
-    view = batch.render(plan, SIDE, torch.zeros(3, 1, 1))[0]
-    return Scene(picture, torch.tensor(plan.affine[0]).float()), (view[0] - view[1]).clamp(
-        0
-    ).flatten()
+    plan = plan_view(EVAL, (), batch.sizes, encoding)
+    view = batch.render(plan, encoding.size, torch.zeros(3, 1, 1))[0]
+    return FramedPhoto(picture, torch.tensor(plan.affine[0]).float(), Grid(SIDE, SIDE)), (
+        view[0] - view[1]
+    ).clamp(0).flatten()
 
 
 def is_red(image):
@@ -40,19 +42,19 @@ def is_red(image):
 @pytest.mark.parametrize("framing", ["whole", "centre"])
 @pytest.mark.parametrize("size", [(400, 240), (200, 500)])
 def test_overlays_lie_on_the_pixels_that_the_view_showed(size, framing, orientation):
-    scene, redness = red_square(size, framing, orientation)
-    assert scene.size == (size if orientation == 1 else size[::-1])
-    square = is_red(scene.plain(scene.size))
-    drawn = np.asarray(scene.with_parts(redness[:, None], redness, scene.size), int)
+    framed, redness = red_square(size, framing, orientation)
+    assert framed.size == (size if orientation == 1 else size[::-1])
+    square = is_red(framed.plain(framed.size))
+    drawn = np.asarray(framed.with_parts(redness[:, None], redness, framed.size), int)
     tinted = np.ptp(drawn, axis=-1) > 20
     assert (tinted & square).sum() / (tinted | square).sum() > 0.85
-    assert is_red(scene.close_up(2 * redness - 1, 0).crop((44, 44, 84, 84))).all()
+    assert is_red(framed.close_up(2 * redness - 1, 0).crop((44, 44, 84, 84))).all()
 
 
 def test_nothing_is_drawn_outside_a_centre_crop():
-    scene, redness = red_square((400, 240), "centre", 1)
+    framed, redness = red_square((400, 240), "centre", 1)
     everywhere = torch.ones_like(redness)
-    drawn = np.asarray(scene.with_parts(everywhere[:, None], everywhere, scene.size), int)
+    drawn = np.asarray(framed.with_parts(everywhere[:, None], everywhere, framed.size), int)
     rows, columns = (np.ptp(drawn, axis=-1) > 20).nonzero()
     assert [columns.min(), columns.max(), rows.min(), rows.max()] == pytest.approx(
         [95, 304, 15, 224], abs=2

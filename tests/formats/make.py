@@ -13,8 +13,7 @@ from pathlib import Path
 import torch
 
 import pipeline
-from stages.evaluate.predictions import verdicts
-from stages.fit_head.model import Model
+from stages.models.model import Model
 from tests import tiny
 
 HEADS = {
@@ -29,12 +28,12 @@ STORAGES = ("int4", "int8", "fp16")
 def answers(run, cache):
     """What a model makes of every image in a cache."""
     model = Model.load(run, torch.device("cpu"))
-    corpus = model.open_features(cache)
-    _, _, verdict = next(verdicts(model, corpus, corpus.images["id"].to_numpy()))
+    features = model.open_features(cache)
+    _, _, inference = next(model.infer(features, features.images["id"].to_numpy()))
     found = [
-        verdict.probabilities,
-        verdict.novelty[:, None],
-        verdict.reading.evidence.mean(1, True),
+        inference.probabilities,
+        inference.novelty[:, None],
+        inference.output.evidence.mean(1, True),
     ]
     return torch.cat(found, 1).flatten().double().round(decimals=5).tolist()
 

@@ -9,7 +9,7 @@ import pytest
 import pipeline
 from cache import format as cache_format
 from cache.manage import verify
-from stages.fit_head import model
+from stages.models import model
 from tests.formats.make import answers
 
 VERSIONS = sorted(Path(__file__).parent.glob("v[0-9]*"))

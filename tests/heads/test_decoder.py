@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from stages.fit_head.heads.decoder import FoldedLayer, dropout
-from stages.fit_head.heads.peaks import peak_scores
+from stages.models.heads.comfe import peak_scores
+from stages.models.heads.decoder import FoldedLayer, dropout
 
 
 @pytest.mark.parametrize("extras", [False, True])

@@ -1,7 +1,6 @@
 """Each head's terms against their formulas, written out directly in float64."""
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,9 +8,8 @@ import torch
 from scipy.special import logsumexp, softmax
 from torch.nn import functional as F
 
-from stages.fit_head.corpus import Views
-from stages.fit_head.heads import Shape, build_head
-from stages.fit_head.recipes import RECIPES, TERMS
+from stages.data.features import Views
+from tests.heads.build import build
 
 SIDE, WIDTH, N_CLASSES = 6, 16, 3
 LABELS = np.array([0, 2, 0, 2])
@@ -58,15 +56,14 @@ def views():
 
 
 def head_with_all_terms(*key, **changes):
-    recipe = RECIPES[key]
-    recipe = replace(recipe, weights=dict.fromkeys(TERMS[recipe.network], 1.0), **changes)
-    head = build_head(recipe, Shape(N_CLASSES, SIDE**2, WIDTH)).eval()
-    head.priors.directions.normal_(std=0.3)
+    head = build(key, N_CLASSES, (SIDE, SIDE), WIDTH, all_terms=True, **changes).eval()
+    if hasattr(head, "priors"):
+        head.priors.directions.normal_(std=0.3)
     return head
 
 
 def assert_terms(head, views, expected):
-    found = head.losses(views, torch.from_numpy(LABELS))
+    found = head.losses(views, torch.eye(N_CLASSES)[LABELS])
     assert found.keys() == expected.keys()
     for name, value in expected.items():
         assert found[name].item() == pytest.approx(value, rel=1e-3, abs=1e-5), name

@@ -5,9 +5,8 @@ import pytest
 import torch
 
 import pipeline
-from stages.fit_head.heads import Shape, build_head
-from stages.fit_head.recipes import RECIPES
-from stages.fit_head.regions import judge_regions
+from stages.models.regions import judge_regions
+from tests.heads.build import build
 
 N_IMAGES, WIDTH = 90, 32
 LABELS = np.arange(N_IMAGES) % 3
@@ -73,7 +72,7 @@ def test_a_class_of_backgrounds_means_nothing_here():
 
 def test_the_grounded_prediction_comes_from_the_parts_and_not_from_the_background():
     torch.manual_seed(0)
-    head = build_head(RECIPES["comfe", "grounded"], Shape(3, 16, WIDTH)).eval()
+    head = build(("comfe", "grounded"), 3, (4, 4), WIDTH).eval()
     head.priors.directions[0, 0] = 10
     tokens = torch.randn(2, 16, WIDTH)
     tokens[..., 0] = torch.tensor([3.0] * 8 + [-3.0] * 8)
@@ -81,7 +80,8 @@ def test_the_grounded_prediction_comes_from_the_parts_and_not_from_the_backgroun
     other[:, 8:, 1:] = torch.randn(2, 8, WIDTH - 1)
     before, after = head(tokens, torch.randn(2, WIDTH)), head(other, torch.randn(2, WIDTH))
     torch.testing.assert_close(before.votes, after.votes, atol=1e-4, rtol=0)
-    mean_vote = (before.say[..., None] * before.votes.clamp_min(1e-30).log()).sum(1)
+    torch.testing.assert_close(before.logits, after.logits, atol=0.05, rtol=0)
+    mean_vote = (before.weights[..., None] * before.votes.clamp_min(1e-30).log()).sum(1)
     torch.testing.assert_close(before.logits.softmax(1), mean_vote.softmax(1))
 
 

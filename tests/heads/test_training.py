@@ -8,16 +8,22 @@ import pytest
 import torch
 
 import pipeline
-from stages.fit_head.calibration import best_temperature, hold_out
+from stages.data.features import Features
+from stages.fit_head.calibration import hold_out
 from stages.fit_head.config import FitConfig
-from stages.fit_head.corpus import Corpus
 from stages.fit_head.feed import Feed
-from stages.fit_head.model import Model
-from stages.fit_head.recipes import RECIPES, TERMS
+from stages.fit_head.step import Step
 from stages.fit_head.train import Schedule
+from stages.models.model import Model
+from stages.models.tasks import TASKS
 from tests import tiny
+from tests.heads.build import RECIPES
 
 CPU = torch.device("cpu")
+
+
+def best_temperature(logits, labels):
+    return TASKS["single"].calibrate(logits, torch.eye(logits.shape[1])[labels])["temperature"]
 
 
 def weights(run):
@@ -46,23 +52,23 @@ def test_training_needs_neither_backbone_nor_photos_and_never_sees_the_test_spli
 
 
 def test_a_small_set_gets_enough_steps_unless_epochs_are_given(tiny_cache):
-    corpus = Corpus(tiny_cache)
+    features = Features(tiny_cache)
     default, given = (
-        Schedule.plan(corpus, c.resolve(48), 0) for c in (FitConfig(), FitConfig(epochs=3))
+        Schedule.plan(features, c.resolve(48), 0) for c in (FitConfig(), FitConfig.of(epochs=3))
     )
-    assert sum(default.steps) >= 0.9 * RECIPES["comfe", "grounded"].least_steps
+    assert sum(default.steps) >= 0.9 * RECIPES["comfe", "grounded"].min_steps
     assert len(given.steps) == 3
 
 
 def test_held_out_images_calibrate_first_and_are_trained_on_after(tiny_cache):
-    corpus = Corpus(tiny_cache)
-    schedule = Schedule.plan(corpus, FitConfig(epochs=4, batch_size=8).resolve(48), 0)
-    feed = Feed(corpus, corpus.ids("train"), ["eval"], CPU)
+    features = Features(tiny_cache)
+    schedule = Schedule.plan(features, FitConfig.of(epochs=4, batch_size=8).resolve(48), 0)
+    feed = Feed(features, features.ids("train"), ["eval"], CPU)
     epochs = [set(window.ids) for window in schedule.windows(feed, 0, 0)]
     held = set(schedule.held_out)
-    assert held and 0 < schedule.fold_in < len(epochs)
+    assert held and 0 < schedule.holdout_epochs < len(epochs)
     for number, seen in enumerate(epochs):
-        assert seen == set(feed.ids) - (held if number < schedule.fold_in else set())
+        assert seen == set(feed.ids) - (held if number < schedule.holdout_epochs else set())
 
 
 def test_groups_are_held_out_whole(tmp_path, tiny_settings):
@@ -71,9 +77,9 @@ def test_groups_are_held_out_whole(tmp_path, tiny_settings):
             (folder := tmp_path / "photos" / label / f"{label}{group}").mkdir(parents=True)
             for seed in range(3):
                 tiny.draw_photo(label, 10 * group + seed).save(folder / f"{seed}.png")
-    corpus = Corpus(pipeline.embed("photos", group_by_folder=True, **tiny_settings))
-    groups = corpus.images["group"].to_numpy()
-    held = hold_out(corpus, 0.25, seed=0)
+    features = Features(pipeline.embed("photos", group_by_folder=True, **tiny_settings))
+    groups = features.images["group"].to_numpy()
+    held = hold_out(features, 0.25, seed=0)
     assert len(held) and set(np.flatnonzero(np.isin(groups, groups[held]))) == set(held)
 
 
@@ -88,11 +94,6 @@ def test_a_few_correct_answers_do_not_make_a_model_certain():
     logits = 10 * torch.eye(2).repeat(4, 1)
     temperature = best_temperature(logits, torch.arange(8) % 2)
     assert (logits / temperature).softmax(1).max() == pytest.approx(0.9, abs=0.01)
-
-
-def test_every_loss_weight_is_a_setting():
-    offered = {f"{term}_weight" for terms in TERMS.values() for term in terms}
-    assert offered == {name for name in FitConfig.__dataclass_fields__ if name.endswith("_weight")}
 
 
 def test_the_papers_ablations_reach_the_model(tiny_run):
@@ -124,7 +125,7 @@ def test_the_papers_ablations_reach_the_model(tiny_run):
 )
 def test_settings_that_would_do_nothing_are_refused(settings, message):
     with pytest.raises(pipeline.PipelineError, match=message):
-        FitConfig(**settings)
+        FitConfig.of(**settings)
 
 
 def test_a_damaged_or_newer_model_is_refused(tiny_run, tmp_path):
@@ -135,3 +136,26 @@ def test_a_damaged_or_newer_model_is_refused(tiny_run, tmp_path):
     (run / "model.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(pipeline.PipelineError, match="version 99"):
         Model.load(run, CPU)
+
+
+def test_the_rate_follows_the_batch_of_a_large_set_however_the_batch_is_given():
+    default, given = (FitConfig.of(**s).resolve(10**6) for s in ({}, {"batch_size": 1024}))
+    assert given == default
+    assert default.learning_rate == 2 * FitConfig().resolve(1000).learning_rate
+    assert FitConfig.of(batch_size=64).resolve(10**6) == FitConfig().resolve(1000)
+
+
+def test_a_lone_view_is_shown_once_and_never_compared_with_itself(
+    tiny_photos, tiny_settings, monkeypatch, capsys
+):
+    pipeline.embed(tiny_photos, **tiny_settings | {"views": 0, "probes": 0})
+    sizes, original = set(), Step.__call__
+    monkeypatch.setattr(
+        Step, "__call__", lambda s, b, r: sizes.add(len(b["cls"])) or original(s, b, r)
+    )
+    run = pipeline.fit_head(recipe="paper", epochs=1, batch_size=8, layers=1)
+    assert sizes == {8}
+    assert "consistency" not in (run / "curves.csv").read_text()
+    assert "consistency loss compares two views" in capsys.readouterr().err
+    with pytest.raises(pipeline.PipelineError, match="--views 1"):
+        pipeline.fit_head(recipe="paper", consistency_weight=2)

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from pipeline import PipelineError
 from pipeline.cli import app
-from stages.explain.prediction import Prediction
+from stages.models.prediction import Prediction
 from stages.serve.tables import write_table
 from tests import tiny
 
@@ -60,7 +60,8 @@ def test_a_file_replaces_only_our_own(predict, name, read):
 
 def test_csv_cells_are_never_formulas():
     write_table(
-        Path("a.csv"), [Prediction("=1+1", "@a", 0.5, -0.1, False, ["@a", "\t-b"], [0.5] * 2)]
+        Path("a.csv"),
+        [Prediction("=1+1", "@a", 0.5, -0.1, False, ["@a", "\t-b"], [0.5] * 2, ["@a"])],
     )
     _, row = csv.reader(Path("a.csv").read_text("utf-8-sig").splitlines())
     assert row == ["'=1+1", "'@a", "0.5", "-0.1", "False", "'\t-b", "0.5"]

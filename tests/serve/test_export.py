@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import pipeline
-from stages.embed.pixels import Picture
-from stages.explain.network import Network, load_backbone
+from stages.images.pixels import Picture
+from stages.models.network import Network, load_backbone
 from tests import tiny
 
 
@@ -27,17 +27,17 @@ def test_onnxruntime_agrees_with_pytorch(tiny_run, settings):
     session = onnxruntime.InferenceSession(file)
     network = Network(run, cpu)
     backbone = load_backbone(run, network.encoding, cpu, torch.float32)
-    photos = [Picture.load(tiny.draw_photo(label, 500), tiny.SIZE) for label in tiny.COLOURS]
+    photos = [Picture.load(tiny.draw_photo(label, 500), network.encoding) for label in tiny.COLOURS]
     for n_photos in (1, 3):
         pixels, _ = network.view(photos[:n_photos])
-        verdict = network.model(*backbone(pixels)[::-1])
+        inference = network.model(*backbone(pixels)[::-1])
         scores, maps, evidence = session.run(None, {"pixels": pixels.numpy()})
-        np.testing.assert_allclose(scores, verdict.probabilities, atol=1e-3)
+        np.testing.assert_allclose(scores, inference.probabilities, atol=1e-3)
         np.testing.assert_allclose(
-            torch.tensor(maps).flatten(2).mT, verdict.reading.maps, atol=1e-3
+            torch.tensor(maps).flatten(2).mT, inference.output.maps, atol=1e-3
         )
         np.testing.assert_allclose(
-            evidence.reshape(n_photos, -1), verdict.reading.evidence, atol=1e-3
+            evidence.reshape(n_photos, -1), inference.output.evidence, atol=1e-3
         )
 
     metadata = session.get_modelmeta().custom_metadata_map

@@ -10,7 +10,7 @@ import torch
 from distributed import Client
 
 from pipeline import PipelineError
-from stages.embed import run, schedulers
+from stages.embed import execute, schedulers
 from tests.cache.files import snapshot
 from tests.system.servers import HOST, free_port, is_listening, started, wait_until
 
@@ -18,7 +18,7 @@ NO_DASHBOARD = ("--host", HOST, "--no-dashboard", "--dashboard-address", f"{HOST
 # The worker's first chunk stops half written, and stays so until the test kills the worker.
 STALL = """
 import itertools, pathlib, threading
-from cache.storage import Folder
+from cache.store import Folder
 write, counter = Folder.write, itertools.count()
 def stalling(folder, name, *pieces):
     if next(counter) == 2:
@@ -94,6 +94,6 @@ def test_several_local_gpus_get_a_worker_each(embed, fixed_photos, fixed_store, 
     choices, original = [], schedulers._run
     monkeypatch.setattr(schedulers, "_run", run_and_ask)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(run, "VIEWS_TO_REPAY_WORKERS", 1)
+    monkeypatch.setattr(execute, "VIEWS_TO_REPAY_WORKERS", 1)
     assert snapshot(embed(fixed_photos)) == snapshot(fixed_store)
     assert sorted(choices) == ["cuda:0", "cuda:1"]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cache.format import Chunk
-from cache.storage import Folder
+from cache.store import Folder
 from stages.embed.embedder import Embedder
 from tests import tiny
 from tests.cache.files import snapshot

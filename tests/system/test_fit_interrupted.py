@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import pipeline
-from stages.fit_head import folder
-from stages.fit_head.model import Model
 from stages.fit_head.step import Step
+from stages.models import folder
+from stages.models.model import Model
 from tests.cache.files import flip, snapshot
 from tests.cache.fixtures import FIT
 from tests.system import faults

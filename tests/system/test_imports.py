@@ -5,16 +5,30 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+import yaml
+
 ROOT = Path(__file__).parents[2]
-STAGES = ("embed", "fit_head", "evaluate", "explain", "serve")
-# "stages" stands for the modules that all stages share.
-LAYERS = ("cache", "stages", *(f"stages.{stage}" for stage in STAGES), "pipeline")
+STAGES = ("embed", "fit_head", "evaluate", "explain", "audit", "serve")
+SHARED = ("images", "data", "backbones", "models", "explanations")  # From the bottom up.
+# "stages" stands for its loose modules, which any layer above the cache may use.
+LAYERS = {
+    "cache": 0,
+    "stages": 1,
+    **{f"stages.{name}": 2 + place for place, name in enumerate(SHARED)},
+    **{f"stages.{name}": 2 + len(SHARED) for name in STAGES},
+    "pipeline": 3 + len(SHARED),
+}
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for package in ("cache", "stages", "pipeline")
+    for path in (ROOT / package).rglob("*.py")
+}
 
 
 def layer(module):
-    """The module's place in LAYERS, or -1 for a library."""
-    places = (n for n, name in enumerate(LAYERS) if f"{module}.".startswith(f"{name}."))
-    return max(places, default=-1)
+    """The module's name in LAYERS, or None for a library."""
+    return max((name for name in LAYERS if f"{module}.".startswith(f"{name}.")), default=None)
 
 
 def imports(path):
@@ -26,24 +40,41 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def test_no_module_imports_a_later_layer():
-    assert {path.parent.name for path in ROOT.glob("stages/*/__init__.py")} == set(STAGES)
-    modules = {
-        ".".join(path.relative_to(ROOT).with_suffix("").parts): path
-        for package in ("cache", "stages", "pipeline")
-        for path in (ROOT / package).rglob("*.py")
-    }
+def test_imports_run_down_and_no_stage_imports_another():
+    assert {path.parent.name for path in ROOT.glob("stages/*/__init__.py")} == {*STAGES, *SHARED}
     wrong = [
         f"{module} imports {name}"
-        for module, path in modules.items()
+        for module, path in MODULES.items()
         for name in imports(path)
-        if layer(name) > layer(module) or name.startswith(("tests.", "benchmarks."))
+        if name.startswith(("tests.", "benchmarks."))
+        or (
+            layer(name) not in (None, layer(module))
+            and LAYERS[layer(name)] >= LAYERS[layer(module)]
+        )
     ]
     assert wrong == []
 
 
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "pipeline", "fit-head", "--help"]
+@pytest.mark.parametrize("stage", ["fit-head", "evaluate", "explain"])
+def test_dvc_watches_the_code_that_a_stage_runs_and_no_other_stage(stage):
+    package = f"stages.{stage.replace('-', '_')}"
+    reached, pending = set(), [f"{package}.run"]
+    while pending:
+        if (module := pending.pop()) not in reached:
+            reached.add(module)
+            for name in imports(MODULES[module]):
+                pending += [m for m in (name, name.rpartition(".")[0]) if m in MODULES][:1]
+    deps = yaml.safe_load((ROOT / "dvc.yaml").read_text())["stages"][stage]["deps"]
+    code = [ROOT / dep for dep in deps if dep.startswith(("stages", "cache"))]
+    paths = [MODULES[module] for module in reached]
+    assert [path for path in paths if not any(map(path.is_relative_to, code))] == []
+    assert [dep for dep in code if not any(path.is_relative_to(dep) for path in paths)] == []
+
+
+@pytest.mark.parametrize("words", [[], ["embed"], ["predict"]], ids=str)
+def test_help_imports_nothing_heavy(words):
+    """That of `fit-head` does, because the heads' own files declare their settings."""
+    command = [sys.executable, "-X", "importtime", "-m", "pipeline", *words, "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported

@@ -3,9 +3,15 @@ from pathlib import Path
 import pytest
 
 from pipeline import PipelineError
-from pipeline.params import default_params, settings
+from pipeline.params import combine, default_params
 from stages.embed.config import EmbedConfig
 from stages.fit_head.config import FitConfig
+
+
+def settings(kind, given):
+    if kind is EmbedConfig:
+        return EmbedConfig(**combine("embed", given))
+    return FitConfig.of(**combine("fit_head", given))
 
 
 def write(text):
@@ -15,7 +21,7 @@ def write(text):
 def test_a_flag_overrides_the_file_which_overrides_the_default():
     write("embed:\n  views: 7\n  size: 448\n  skip_unreadable: true\n")
     given = {"views": 0, "size": None, "skip_unreadable": False}
-    assert settings(EmbedConfig, given) == EmbedConfig(views=0, size=448)
+    assert settings(EmbedConfig, given) == EmbedConfig(views=0, size="448")
 
 
 @pytest.mark.parametrize(
@@ -35,7 +41,7 @@ def test_values_are_read_as_people_type_them():
     )
     typed = EmbedConfig(dataset="007", root="no", skip_unreadable=True, probes=1000)
     assert settings(EmbedConfig, {}) == typed
-    assert settings(FitConfig, {}) == FitConfig(learning_rate=0.001, epochs=10)
+    assert settings(FitConfig, {}) == FitConfig.of(learning_rate=0.001, epochs=10)
 
 
 @pytest.mark.parametrize(

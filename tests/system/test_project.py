@@ -54,7 +54,7 @@ def test_this_repository_is_what_init_writes_plus_its_code():
     init()
     for name in ("params.yaml", ".dvc/config", ".dvc/.gitignore"):
         assert (ROOT / name).read_text() == Path(name).read_text()
-    without_code = re.sub(r" +- stages/\w+\n", "", (ROOT / "dvc.yaml").read_text())
+    without_code = re.sub(r" +- (stages/.+|cache)\n", "", (ROOT / "dvc.yaml").read_text())
     assert without_code == Path("dvc.yaml").read_text()
     assert "analytics = false" in Path(".dvc/config").read_text()
     ignored = set((ROOT / ".gitignore").read_text().split())
@@ -78,7 +78,8 @@ def test_init_keeps_what_is_there_and_can_be_repeated(monkeypatch):
 
 def test_dvc_in_a_fresh_clone(embed, photos, monkeypatch):
     origin = Path("origin")
-    shutil.copytree(ROOT / "stages", origin / "stages")  # DVC watches these; they are not run.
+    for code in ("stages", "cache"):  # DVC watches these; they are not run.
+        shutil.copytree(ROOT / code, origin / code)
     for name in ("dvc.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore"):
         (origin / name).parent.mkdir(exist_ok=True)
         shutil.copy(ROOT / name, origin / name)
@@ -101,7 +102,7 @@ def test_dvc_in_a_fresh_clone(embed, photos, monkeypatch):
     sh("git add dvc.lock")
     sh("git commit -m run")
 
-    code = Path("stages/fit_head/losses.py")
+    code = Path("stages/fit_head/train.py")
     code.write_text(code.read_text() + "# Changed.\n")
     assert json.loads(sh("dvc status --json"))["fit-head"] == [
         {"changed deps": {"stages/fit_head": "modified"}}

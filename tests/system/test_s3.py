@@ -14,9 +14,9 @@ import zarr
 import pipeline
 from cache import manage, remote
 from cache.reader import Cache
-from cache.storage import LOCK, open_storage
+from cache.store import LOCK, open_store
 from pipeline import PipelineError
-from stages.fit_head import folder
+from stages.models import folder
 from tests.cache.files import snapshot
 from tests.cache.fixtures import FIT
 from tests.system.servers import HOST, free_port, is_listening, started, wait_until
@@ -55,9 +55,9 @@ def url(s3):
 def test_a_caches_whole_life(s3, url, embed, fixed_photos, fixed_store, passes):
     assert embed(fixed_photos, url) == url
     s3.get(url, "downloaded", recursive=True)
-    assert snapshot("downloaded") == snapshot(fixed_store)
+    assert snapshot("downloaded") == snapshot(embed(fixed_photos, "zstd", compression="zstd"))
 
-    run = pipeline.fit_head(memory_gb=0, **FIT)
+    run = pipeline.fit_head(url, memory_gb=0, **FIT)
     local = pipeline.fit_head(fixed_store, **FIT)
     assert Path(run, folder.WEIGHTS).read_bytes() == Path(local, folder.WEIGHTS).read_bytes()
     assert pipeline.evaluate(run) == pipeline.evaluate(local)
@@ -87,17 +87,18 @@ def test_a_caches_whole_life(s3, url, embed, fixed_photos, fixed_store, passes):
 
 def test_the_lease_keeps_out_a_second_writer_and_is_renewed(s3, url, monkeypatch):
     monkeypatch.setattr(remote, "LEASE_SECONDS", 4)
-    with open_storage(url).lock():
+    with open_store(url).lock():
         first = s3.cat(f"{url}/{LOCK}")
         wait_until(lambda: s3.cat(f"{url}/{LOCK}") != first)
-        with pytest.raises(PipelineError, match="Another command"), open_storage(url).lock():
+        with pytest.raises(PipelineError, match="Another command"), open_store(url).lock():
             pass
     assert s3.find(url) == []
 
 
-def test_a_killed_writers_lease_lapses(s3, url):
-    s3.pipe(f"{url}/{LOCK}", b"1.0")
-    with open_storage(url).lock():
+@pytest.mark.parametrize("left", [b"1.0", b""], ids=["by a killed writer", "by copying a folder"])
+def test_a_lock_that_was_left_lapses(s3, url, left):
+    s3.pipe(f"{url}/{LOCK}", left)
+    with open_store(url).lock():
         assert float(s3.cat(f"{url}/{LOCK}")) > 1
 
 

@@ -13,9 +13,10 @@ import pytest
 import torch
 
 import pipeline
-from stages.fit_head import feed, folder, order
-from stages.fit_head.corpus import Corpus
+from stages.data.features import Features
+from stages.fit_head import feed, order
 from stages.fit_head.feed import Feed
+from stages.models import folder
 from tests.cache.files import snapshot
 from tests.cache.fixtures import FIT
 from tests.system.servers import HOST, free_port
@@ -47,16 +48,16 @@ def test_streaming_gives_the_very_same_model(tiny_cache, monkeypatch, capsys):
 
 @pytest.mark.parametrize("memory_gb", [None, 0])
 def test_a_batch_holds_the_views_and_labels_that_its_window_names(fixed_store, memory_gb):
-    corpus = Corpus(fixed_store)
-    ids, views = corpus.ids("train")[1:], corpus.manifest.views["train"]
+    features = Features(fixed_store)
+    ids, views = features.ids("train")[1:], features.manifest.views["train"]
     rng = np.random.default_rng(0)
-    (window,) = order.windows(corpus.blocks(ids), len(views), 20, 20, rng)
-    batches = list(Feed(corpus, ids, views, CPU, memory_gb).batches([window], 5))
+    (window,) = order.windows(features.blocks(ids), len(views), 20, 20, rng)
+    batches = list(Feed(features, ids, views, CPU, memory_gb).batches([window], 5))
     for at, (id, pair) in enumerate(zip(window.ids, window.views, strict=True)):
         for row, view in zip((at % 5, at % 5 + 5), pair, strict=True):
             batch = batches[at // 5]
-            assert corpus.classes[batch["labels"][row]] == corpus.images["label"][id].as_py()
-            for name, array in corpus.read(views[view], np.array([id])).items():
+            assert features.classes[batch["labels"][row, 0]] == features.images["label"][id].as_py()
+            for name, array in features.read(views[view], np.array([id])).items():
                 assert torch.equal(batch[name][row], array[0])
 
 
@@ -69,9 +70,9 @@ def test_an_epoch_shows_each_image_once_in_two_different_views():
 
 
 def test_photos_that_came_sorted_by_class_are_stored_shuffled(tiny_cache):
-    corpus = Corpus(tiny_cache)
-    labels = corpus.labels(corpus.classes)
-    assert all(len(set(labels[block])) == 3 for block in corpus.blocks(corpus.ids("train")))
+    features = Features(tiny_cache)
+    labels = features.labels(features.classes)
+    assert all(len(set(labels[block])) == 3 for block in features.blocks(features.ids("train")))
 
 
 @pytest.mark.parametrize(
@@ -84,10 +85,10 @@ def test_a_jobs_memory_limit_makes_training_stream(fixed_store, monkeypatch, lin
     Path("membership").write_text(line)
     monkeypatch.setattr(feed, "CGROUPS", Path("cgroups"))
     monkeypatch.setattr(feed, "MEMBERSHIP", Path("membership"))
-    corpus = Corpus(fixed_store)
+    features = Features(fixed_store)
     for text, home in (("max", CPU), (str(feed.WORKING_BYTES), None)):
         limit.write_text(text)
-        assert Feed(corpus, corpus.ids("train"), ["eval"], CPU).home == home
+        assert Feed(features, features.ids("train"), ["eval"], CPU).home == home
 
 
 def test_torchrun_trains_one_head_in_two_processes(tiny_cache):
@@ -107,7 +108,7 @@ def test_torchrun_trains_one_head_in_two_processes(tiny_cache):
     (run,) = done.stdout.split()
     assert list(Path("runs").glob(f"*/{folder.MODEL}")) == [Path(run, folder.MODEL)]
     (ids, weights), (other_ids, other_weights) = (torch.load(f"rank{n}.pt") for n in (0, 1))
-    assert Counter(ids + other_ids) == Counter(Corpus(tiny_cache).ids("train").tolist())
+    assert Counter(ids + other_ids) == Counter(Features(tiny_cache).ids("train").tolist())
     torch.testing.assert_close(weights, other_weights, rtol=0, atol=0)
     assert pipeline.evaluate()["top1"] > 80
 

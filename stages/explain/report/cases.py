@@ -5,37 +5,36 @@ from pathlib import Path
 
 import numpy as np
 
-from stages.evaluate.predictions import TOP_K, verdicts
-from stages.explain.album import Album
-from stages.explain.explanation import Explainer
-from stages.explain.overlays import save_jpeg
-from stages.explain.prediction import predictions
-from stages.explain.report.contents import Record
-from stages.explain.survey import Survey
-from stages.fit_head.corpus import Corpus
+from stages.data.features import Features
+from stages.explain.analysis import Analysis
+from stages.explain.report.contents import Json
+from stages.explanations.explanation import Explainer
+from stages.explanations.overlays import save_jpeg
+from stages.explanations.photos import PhotoLoader
+from stages.models.prediction import TOP_K
 
 N_EXAMPLES, N_MISTAKES, N_SUSPECTS = 6, 18, 24
 THUMBNAIL = (420, 340)
 
 
 def cases(
-    explain: Explainer, corpus: Corpus, survey: Survey, album: Album, folder: Path
-) -> dict[str, list[Record]]:
+    explain: Explainer, features: Features, analysis: Analysis, loader: PhotoLoader, folder: Path
+) -> dict[str, list[Json]]:
     """Typical right answers, the most confident wrong ones, and doubtful training labels."""
-    found = survey.found
-    by_confidence = np.argsort(-found.probabilities[:, 0], kind="stable")
-    ids, answers = found.ids[by_confidence], found.top[by_confidence, 0]
-    is_right = answers == survey.labels[ids]
+    table = analysis.predictions
+    by_confidence = np.argsort(-table["confidence"].to_numpy(), kind="stable")
+    ids, is_right = (table[name].to_numpy()[by_confidence] for name in ("id", "correct"))
+    answers = analysis.answers[by_confidence]
     answer_to = dict(zip(ids.tolist(), answers.tolist(), strict=True))
     groups: dict[str, Sequence[tuple[int, int]]] = {
-        "examples": [(id, answer_to[id]) for id in _typical(ids[is_right], survey.labels)],
+        "examples": [(id, answer_to[id]) for id in _typical(ids[is_right], analysis.labels)],
         "mistakes": [(id, answer_to[id]) for id in ids[~is_right][:N_MISTAKES].tolist()],
-        "suspects": survey.suspects[:N_SUSPECTS],
+        "suspects": analysis.suspects[:N_SUSPECTS],
     }
     shown = np.array([id for group in groups.values() for id, _ in group], int)
-    drawn = _draw(explain, corpus, album, shown, folder)
+    drawn = _draw(explain, features, loader, shown, folder)
     return {
-        name: [drawn[id] | {"label": int(survey.labels[id]), "answer": of} for id, of in group]
+        name: [drawn[id] | {"label": int(analysis.labels[id]), "answer": of} for id, of in group]
         for name, group in groups.items()
     }
 
@@ -49,18 +48,18 @@ def _typical(ids: np.ndarray, labels: np.ndarray) -> list[int]:
 
 
 def _draw(
-    explain: Explainer, corpus: Corpus, album: Album, shown: np.ndarray, folder: Path
-) -> dict[int, Record]:
+    explain: Explainer, features: Features, loader: PhotoLoader, shown: np.ndarray, folder: Path
+) -> dict[int, Json]:
     model, drawn = explain.model, {}
-    for ids, _, verdict in verdicts(model, corpus, shown):
-        answers = predictions(verdict, list(map(album.path, ids)), model.card.classes, TOP_K)
-        for row, (id, answer, scene) in enumerate(
-            zip(ids.tolist(), answers, album.scenes(ids), strict=True)
+    for ids, _, inference in model.infer(features, shown):
+        answers = model.predictions(inference, list(map(loader.path, ids)), TOP_K)
+        for row, (id, answer, framed) in enumerate(
+            zip(ids.tolist(), answers, loader.framed_photos(ids), strict=True)
         ):
-            size = scene.fitted(THUMBNAIL)
-            pictures = {"photo": scene.plain(size)}
+            size = framed.fitted(THUMBNAIL)
+            pictures = {"photo": framed.plain(size)}
             if model.head.explains:
-                explanation = explain(answer, scene, verdict.reading, row)
+                explanation = explain(answer, framed, inference.output, row)
                 pictures |= {"parts": explanation.part_map(size), "why": explanation.picture()}
             for kind, picture in pictures.items():
                 save_jpeg(picture, folder / f"{kind}-{id}.jpg")

@@ -6,31 +6,39 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cache.storage import write_atomically
-from stages.explain import parts
-from stages.explain.audit.verdict import Audit
-from stages.explain.report.contents import Record
+from cache.atomic import write_atomically
+from stages.explain.report.contents import Json
+from stages.explanations import parts
+from stages.models.folder import AUDIT, REPORT
 
 PAGE, CONTENTS, PICTURES = "index.html", "contents.json", "pictures"
 
 
-def write_report(folder: Path, contents: Record, audit: Audit | None) -> None:
+def write_report(folder: Path, contents: Json, audit: Json | None) -> None:
     """The contents are kept, so that a later audit can join the page without the cache."""
     write_atomically(folder / CONTENTS, json.dumps(contents).encode())
     _write_page(folder, contents, audit)
 
 
-def add_audit(folder: Path, audit: Audit) -> bool:
+def read_audit(run: Path, checksum: str) -> Json | None:
+    """Return nothing unless the run has an audit of the model with this checksum."""
+    with suppress(FileNotFoundError, KeyError, TypeError, ValueError):
+        audit = json.loads((run / AUDIT).read_bytes())
+        return audit if audit["checksum"] == checksum else None
+    return None
+
+
+def add_audit(run: Path) -> bool:
     """Return whether there is a report of the audited model to add it to."""
     with suppress(FileNotFoundError, KeyError, ValueError):
-        contents = json.loads((folder / CONTENTS).read_bytes())
-        if contents["checksum"] == audit.checksum:
-            _write_page(folder, contents, audit)
+        contents = json.loads((run / REPORT / CONTENTS).read_bytes())
+        if audit := read_audit(run, contents["checksum"]):
+            _write_page(run / REPORT, contents, audit)
             return True
     return False
 
 
-def _write_page(folder: Path, contents: Record, audit: Audit | None) -> None:
+def _write_page(folder: Path, contents: Json, audit: Json | None) -> None:
     templates = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,

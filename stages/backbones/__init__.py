@@ -1,0 +1,1 @@
+"""Frozen timm backbones, their weights, and the engines that run them."""

@@ -1,0 +1,1 @@
+"""Data sets, label files, masks, near copies and splits."""

@@ -1,0 +1,58 @@
+"""Cluster photos that are the same or nearly so, in time that grows as n log n.
+
+Each round sorts the photos by which side of some random planes their sketches lie on, which puts
+similar ones close together. Within each block of that order, every photo is compared in detail
+with its nearest neighbour from another cluster.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stages.data.catalogue.groups import components
+from stages.data.catalogue.signature import SIGNATURE_BYTES, same_shot, sketch
+
+N_ROUNDS = 32
+N_PLANES = 24
+PHOTOS_PER_BLOCK = 256
+MIN_COSINE = 0.8
+BATCH = 4096
+
+
+def clusters(signatures: np.ndarray) -> np.ndarray:
+    """For each row of signature bytes, the first row that a chain of near copies links it to."""
+    rows = signatures.view(f"V{SIGNATURE_BYTES}").ravel()
+    _, first, copy_of = np.unique(rows, return_index=True, return_inverse=True)
+    lowest = first[copy_of]
+    if len(first) < 2:
+        return lowest
+    n_photos = len(signatures)
+    sketches = np.concatenate([sketch(signatures[batch]) for batch in _batches(first, BATCH)])
+    rng = np.random.default_rng(0)
+    tried: set[tuple[int, int]] = set()
+    for _ in range(N_ROUNDS):
+        candidates = first[_neighbours(sketches, lowest[first], rng)]
+        pairs = {(a, b) for a, b in np.sort(candidates).tolist()} - tried
+        tried |= pairs
+        for batch in _batches(np.array(sorted(pairs)), BATCH):
+            links = batch[same_shot(signatures[batch[:, 0]], signatures[batch[:, 1]])]
+            lowest = components(n_photos, *lowest[links].T)[lowest]
+    return lowest
+
+
+def _neighbours(sketches: np.ndarray, cluster: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Pairs of a sketch and the nearest in its block that is from another cluster, if close."""
+    planes = rng.standard_normal((sketches.shape[1], N_PLANES), np.float32)
+    order = np.argsort((sketches @ planes > 0) @ 2 ** np.arange(N_PLANES), kind="stable")
+    pairs = []
+    for block in _batches(order, PHOTOS_PER_BLOCK):
+        cosine = sketches[block] @ sketches[block].T
+        cosine[cluster[block, None] == cluster[block]] = 0
+        nearest = cosine.argmax(axis=1)
+        is_close = cosine[np.arange(len(block)), nearest] > MIN_COSINE
+        pairs.append(np.column_stack([block, block[nearest]])[is_close])
+    return np.concatenate(pairs)
+
+
+def _batches(items: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -1,0 +1,143 @@
+"""Read each photo once, and remember what was found for as long as its files are unchanged."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from stages.console import progress
+from stages.data.catalogue.annotations import MASK_KINDS, encode_mask, masks_of
+from stages.data.catalogue.duplicates import clusters
+from stages.data.catalogue.signature import DECODE_SIDE, SIGNATURE_BYTES, signature
+from stages.data.datasets.model import Photo
+from stages.images.decode import Unreadable, decode
+
+SCHEMA = pa.schema(
+    {
+        "path": pa.string(),
+        "stamp": pa.string(),
+        "hash": pa.string(),
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "signature": pa.binary(SIGNATURE_BYTES),
+        **dict.fromkeys(MASK_KINDS, pa.binary()),
+        "cluster": pa.int64(),  # The first row that this one is nearly identical to.
+    }
+)
+PHOTOS_PER_CHECKPOINT = 100_000
+MIN_PHOTOS_FOR_PROCESSES = 4_000
+LARGE_FILE_BYTES = 1_000_000
+
+
+class _File(NamedTuple):
+    photo: Photo
+    stamp: str  # Changes with the photo or its masks, even if the modified time is put back.
+    n_bytes: int
+
+
+@dataclass(frozen=True)
+class Survey:
+    table: pa.Table  # The readable photos, sorted by path.
+    unreadable: dict[str, str]  # The reason for each of the others.
+
+
+def take_survey(
+    root: Path, photos: Sequence[Photo], last: pa.Table | None, keep: Callable[[pa.Table], None]
+) -> Survey:
+    """Bring the last survey up to date, handing it to `keep` whenever there is more to keep."""
+    if last is None or not last.schema.equals(SCHEMA):
+        last = SCHEMA.empty_table()
+    known = zip(last["path"].to_pylist(), last["stamp"].to_pylist(), strict=True)
+    row_of = {path_and_stamp: row for row, path_and_stamp in enumerate(known)}
+    unchanged, new = [], []
+    for photo in photos:
+        file = _stat(root, photo)
+        if (row := row_of.get((photo.path, file.stamp))) is None:
+            new.append(file)
+        else:
+            unchanged.append(row)
+
+    table = last.take(pa.array(unchanged, pa.int64()))
+    unreadable = {}
+    rows = []
+    for (photo, stamp, _), found in _inspect_all(root, new):
+        if isinstance(found, str):
+            unreadable[photo.path] = found
+        else:
+            rows.append({"path": photo.path, "stamp": stamp, **found})
+        if len(rows) == PHOTOS_PER_CHECKPOINT:
+            keep(table := _extended(table, rows))
+            rows = []
+    table = _extended(table, rows).sort_by("path").combine_chunks()
+
+    if len(table) != len(last) or table["cluster"].null_count:
+        keep(table := _with_clusters(table))
+    return Survey(table, dict(sorted(unreadable.items())))
+
+
+def _extended(table: pa.Table, rows: list[dict[str, Any]]) -> pa.Table:
+    return pa.concat_tables([table, pa.Table.from_pylist(rows, SCHEMA)])
+
+
+def _with_clusters(table: pa.Table) -> pa.Table:
+    signatures = np.frombuffer(b"".join(table["signature"].to_pylist()), np.uint8)
+    found = clusters(signatures.reshape(-1, SIGNATURE_BYTES))
+    return table.drop_columns("cluster").append_column("cluster", pa.array(found, pa.int64()))
+
+
+def _stat(root: Path, photo: Photo) -> _File:
+    files = [f"{root}/{photo.path}", *(str(mask.file) for mask in masks_of(photo).values())]
+    try:
+        stats = list(map(os.stat, files))
+    except (OSError, ValueError):  # Reading it will give the reason.
+        return _File(photo, "", 0)
+    stamp = " ".join(f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}" for stat in stats)
+    return _File(photo, stamp, stats[0].st_size)
+
+
+def _inspect_all(root: Path, files: list[_File]) -> Iterator[tuple[_File, dict[str, Any] | str]]:
+    """Many small photos need processes to use every core. Large ones go to threads, which share
+    the decoder's memory budget."""
+    if not files:
+        return
+    from joblib import Parallel, delayed
+
+    small = [file for file in files if file.n_bytes < LARGE_FILE_BYTES]
+    large = [file for file in files if file.n_bytes >= LARGE_FILE_BYTES]
+    for_small = "processes" if len(small) >= MIN_PHOTOS_FOR_PROCESSES else "threads"
+    with progress("Checking photos", len(files), "photos") as advance:
+        for batch, workers in ((small, for_small), (large, "threads")):
+            parallel = Parallel(n_jobs=-1, prefer=workers, return_as="generator")
+            results = parallel(delayed(_inspect)(root, file.photo) for file in batch)
+            for result in zip(batch, results, strict=True):
+                advance(1)
+                yield result
+
+
+def _inspect(root: Path, photo: Photo) -> dict[str, Any] | str:
+    """A photo's part of its row, or the reason why it is unreadable."""
+    try:
+        photo.path.encode()
+        data = (root / photo.path).read_bytes()
+        decoded = decode(data, DECODE_SIDE)
+    except UnicodeEncodeError:
+        return "its name is not valid UTF-8"
+    except (Unreadable, OSError, ValueError) as error:
+        return getattr(error, "strerror", None) or str(error)
+    found = {
+        "hash": xxhash.xxh3_128_hexdigest(data),
+        "width": decoded.width,
+        "height": decoded.height,
+        "signature": signature(decoded.image),
+    }
+    for kind, mask in masks_of(photo).items():
+        try:
+            found[kind] = encode_mask(mask)
+        except (OSError, ValueError) as error:
+            return f"its mask {mask.file} is unreadable: {error}"
+    return found

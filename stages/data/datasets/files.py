@@ -1,0 +1,80 @@
+"""Find the photos in a folder."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from cache.errors import PipelineError
+from stages.console import note, some
+from stages.images.decode import Unreadable, decode
+
+JUNK = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
+PHOTO_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".webp"),
+    *(".bmp", ".tif", ".tiff", ".heic", ".heif"),
+)
+# These would decode as TIFF, but only to the small preview inside them.
+RAW_SUFFIXES = (".arw", ".cr2", ".dng", ".nef", ".pef")
+
+
+def _is_junk(name: str) -> bool:
+    """Whether a file or folder is hidden, or is one that operating systems leave behind."""
+    return name.startswith(".") or name.lower() in JUNK
+
+
+def walk(folder: Path) -> list[str]:
+    """Every file below a folder but junk, as sorted relative paths. Links are followed."""
+
+    def visit(path: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
+        if (real := os.path.realpath(path)) in above:
+            return
+        with os.scandir(path) as scan:
+            entries = [entry for entry in scan if not _is_junk(entry.name)]
+        for entry in entries:
+            if entry.is_dir():
+                yield from visit(entry.path, f"{prefix}{entry.name}/", above | {real})
+            else:
+                yield prefix + entry.name
+
+    try:
+        return sorted(visit(str(folder), "", frozenset()))
+    except OSError as error:
+        raise PipelineError(
+            f"Cannot list {error.filename}: {error.strerror}. Check its path and permissions."
+        ) from error
+
+
+def photos_in(folder: Path) -> list[str]:
+    """The files below a folder that are named as photos or decode as one. Names the others."""
+    photos: list[str] = []
+    others: list[str] = []
+    for path in walk(folder):
+        is_photo = path.lower().endswith(PHOTO_SUFFIXES) or _decodes(folder / path)
+        (photos if is_photo else others).append(path)
+    if others:
+        note(f"Leaving out {len(others):,} file(s) in {folder} that are not photos: {some(others)}")
+    return photos
+
+
+def find_photos(paths: Iterable[Path]) -> list[Path]:
+    """The given files, and the photos anywhere below the given folders."""
+    found = []
+    for path in paths:
+        if not path.exists():
+            raise PipelineError(f"{path} does not exist. Pass photos, or folders of photos.")
+        if not path.is_dir():
+            found.append(path)
+        elif inside := photos_in(path):
+            found += [path / photo for photo in inside]
+        else:
+            raise PipelineError(f"{path} holds no photos. Pass photos, or folders of photos.")
+    return found
+
+
+def _decodes(file: Path) -> bool:
+    if file.suffix.lower() in RAW_SUFFIXES:
+        return False
+    try:
+        return file.is_file() and bool(decode(file, short_side=1))
+    except Unreadable:
+        return False

@@ -1,0 +1,1 @@
+"""One prediction's explanation, its exemplars and its pictures."""

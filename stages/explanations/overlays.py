@@ -1,0 +1,152 @@
+"""Draw a view's maps on the pixels of the photo that they came from."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import scipy  # Its submodules load when first used, which spares predict their start-up.
+import torch
+from jaxtyping import Bool, Float
+from PIL import Image, ImageColor, ImageDraw
+from torch import Tensor
+from torch.nn import functional as F
+
+from stages.explanations import parts
+from stages.explanations.lettering import badge
+from stages.images.geometry import Grid, centres, inside, invert, transform
+from stages.images.pixels import LUMA, Picture
+
+TILE = 128  # A close-up's side.
+CLOSE_UP_MARGIN, CLOSEST = 1.3, 0.35  # Of the part's extent, and of the photo's short side.
+TINT, SHADE, VEIL = 0.55, 0.4, 0.8
+EVIDENCE_COLOUR = "#ffb000"
+
+Size = tuple[int, int]
+Rgb = Float[np.ndarray, "height width 3"]
+
+
+class Window(NamedTuple):
+    """A piece of a photo, whose own edges are at -1 and 1."""
+
+    left: float = -1
+    top: float = -1
+    right: float = 1
+    bottom: float = 1
+
+
+class FramedPhoto:
+    """An upright photo, and the place in it of the view that the model saw."""
+
+    def __init__(self, picture: Picture, affine: Float[Tensor, "2 3"], grid: Grid) -> None:
+        self.grid = grid
+        self.size, self._pixels, self._affine = picture.size, picture.pixels, affine[None]
+
+    @cached_property
+    def _photo(self) -> Image.Image:
+        return Image.fromarray(self._pixels.permute(1, 2, 0).numpy())
+
+    def fitted(self, most: Size) -> Size:
+        """The largest size with the photo's shape that fits in `most`."""
+        scale = min(limit / side for limit, side in zip(most, self.size, strict=True))
+        width, height = (max(1, round(side * scale)) for side in self.size)
+        return width, height
+
+    def plain(self, size: Size) -> Image.Image:
+        return self._cut(Window(), size)
+
+    def with_parts(
+        self, maps: Float[Tensor, "patch part"], evidence: Float[Tensor, " patch"], size: Size
+    ) -> Image.Image:
+        """Each part tinted, outlined and numbered."""
+        fields, seen = self._spread(torch.cat([maps, evidence[:, None]], 1), Window(), size)
+        lead, winner = (t.numpy() for t in parts.claims(fields[..., :-1], fields[..., -1]).max(-1))
+        rgb, places = _greyed(self.plain(size)), {}
+        for part in np.unique(winner[(lead > 0) & seen]).tolist():
+            region = (lead > 0) & seen & (winner == part)
+            rgb = _mix(rgb, parts.colour(part), TINT * region + (1 - TINT) * _outline(region))
+            places[part] = _heart(region)
+        picture = _image(_mix(rgb, "white", VEIL * ~seen))
+        for part, place in places.items():
+            badge(ImageDraw.Draw(picture), place, part, radius=max(7, max(size) // 42))
+        return picture
+
+    def with_evidence(self, evidence: Float[Tensor, " patch"], size: Size) -> Image.Image:
+        """The evidence lit and outlined, and the rest in shadow."""
+        fields, seen = self._spread(evidence[:, None], Window(), size)
+        strength = fields[..., 0].numpy()
+        rgb = _mix(np.asarray(self.plain(size), np.float32), "black", 0.75 * (1 - strength))
+        rgb = _mix(rgb, EVIDENCE_COLOUR, _outline((strength > parts.IN_EVIDENCE) & seen))
+        return _image(
+            np.where(seen[..., None], rgb, _mix(_greyed(self.plain(size)), "white", VEIL))
+        )
+
+    def close_up(self, claim: Float[Tensor, " patch"], part: int) -> Image.Image:
+        """A square around the largest piece of a part that wins some patch, outlined."""
+        window, size = self._around(claim > 0), (TILE, TILE)
+        fields, seen = self._spread(claim[:, None], window, size)
+        region = (fields[..., 0].numpy() > 0) & seen
+        rgb = _mix(np.asarray(self._cut(window, size), np.float32), "white", SHADE * ~region)
+        return _image(_mix(rgb, parts.colour(part), _outline(region)))
+
+    def _around(self, won: Bool[Tensor, " patch"]) -> Window:
+        size = torch.tensor(self.size)
+        pieces, _ = scipy.ndimage.label(won.view(self.grid), np.ones((3, 3)))
+        largest = torch.from_numpy(pieces.ravel() == np.bincount(pieces.ravel())[1:].argmax() + 1)
+        points = transform(self._affine, self.grid.centres()[None, largest])[0] * size
+        patch = self._affine[0].diagonal() * size * 2 / torch.tensor(self.grid[::-1])
+        extent = float((points.amax(0) - points.amin(0) + patch).max()) / 2
+        reach = min(max(CLOSE_UP_MARGIN * extent, CLOSEST * min(self.size)), min(self.size))
+        centre = points.mean(0).clamp(reach - size, size - reach)
+        return Window(*((centre - reach) / size).tolist(), *((centre + reach) / size).tolist())
+
+    def _cut(self, window: Window, size: Size) -> Image.Image:
+        box = (np.clip(window, -1, 1) + 1) / 2 * (self._photo.size * 2)
+        return self._photo.resize(size, Image.Resampling.BICUBIC, tuple(box))
+
+    def _spread(
+        self, values: Float[Tensor, "patch channel"], window: Window, size: Size
+    ) -> tuple[Float[Tensor, "height width channel"], Bool[np.ndarray, "height width"]]:
+        """Read patches' values at a window's pixels, and say which of those the model saw."""
+        to_view = invert(self._affine)[0]  # An evaluation view is never rotated.
+        steps = [
+            (low + (centres(n, values.device) + 1) / 2 * (high - low)) * row[axis] + row[2]
+            for axis, (n, low, high, row) in enumerate(
+                zip(size, window[:2], window[2:], to_view, strict=True)
+            )
+        ]
+        points = torch.stack(torch.meshgrid(*steps, indexing="xy"), -1)
+        square = values.float().T.unflatten(1, self.grid)
+        fields = F.grid_sample(square[None], points[None], "bilinear", "border", False)
+        return fields[0].permute(1, 2, 0), inside(points).numpy()
+
+
+def save_jpeg(picture: Image.Image, path: Path, comment: bytes = b"") -> None:
+    """Without subsampling, which would smear the outlines."""
+    picture.save(path, "JPEG", quality=88, subsampling=0, comment=comment)
+
+
+def _mix(rgb: Rgb, colour: str, amount: Float[np.ndarray, "height width"] | float) -> Rgb:
+    target = np.array(ImageColor.getrgb(colour), np.float32)
+    return rgb + np.asarray(amount, np.float32)[..., None] * (target - rgb)
+
+
+def _greyed(photo: Image.Image) -> Rgb:
+    """Without its own colours, a photo cannot be mistaken for a part's."""
+    return (np.asarray(photo, np.float32) @ np.array(LUMA, np.float32))[..., None].repeat(3, -1)
+
+
+def _outline(region: Bool[np.ndarray, "height width"]) -> Bool[np.ndarray, "height width"]:
+    """A region's outermost two pixels."""
+    return region & ~scipy.ndimage.binary_erosion(region, iterations=2, border_value=1)
+
+
+def _heart(region: Bool[np.ndarray, "height width"]) -> tuple[int, int]:
+    """The x and y of the point that lies deepest in a region."""
+    depth = scipy.ndimage.distance_transform_cdt(np.pad(region, 1))[1:-1, 1:-1]
+    y, x = divmod(int(depth.argmax()), region.shape[1])
+    return x, y
+
+
+def _image(rgb: Rgb) -> Image.Image:
+    return Image.fromarray(rgb.round().astype(np.uint8))

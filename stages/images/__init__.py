@@ -1,0 +1,1 @@
+"""Decoding photos, cutting views from them, and their geometry."""

@@ -1,0 +1,56 @@
+"""Everything that decides which tokens a photo gives."""
+
+from dataclasses import MISSING, dataclass, fields
+from typing import Any, NamedTuple, Self
+
+PREPROCESSING_VERSION = 1  # Raise it with any change to the pixels of a view.
+_ALWAYS_RECORDED = ("banner", "preprocessing")
+
+
+class Size(NamedTuple):
+    """Of a view, in pixels."""
+
+    width: int
+    height: int
+
+    def __str__(self) -> str:
+        return str(self.width) if self.width == self.height else f"{self.width}x{self.height}"
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """A cache and its models record it."""
+
+    backbone: str
+    weights: str  # The file's hash.
+    size: Size
+    framing: str
+    banner: int = 0  # Pixels to ignore at the bottom of every photo.
+    preprocessing: int = PREPROCESSING_VERSION
+    tile: int = 0  # The side of the pieces in which the backbone sees a view; 0 for all at once.
+    arguments: dict[str, Any] | None = None  # For the backbone's constructor.
+    mean: list[float] | None = None  # In place of the backbone's own normalisation.
+    std: list[float] | None = None
+
+    @property
+    def weights_file(self) -> str:
+        """The name under which local weights travel with a cache and its runs."""
+        return f"backbone-{self.weights[:8]}.safetensors"
+
+    def to_json(self) -> dict[str, Any]:
+        """An option that is not in use is left out, so adding one changes no cache's identity."""
+        record = {
+            f.name: getattr(self, f.name)
+            for f in fields(self)
+            if f.default is MISSING
+            or f.name in _ALWAYS_RECORDED
+            or getattr(self, f.name) != f.default
+        }
+        width, height = self.size
+        return record | {"size": width if width == height else [width, height]}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Self:
+        given, size = dict(record), record["size"]
+        given["size"] = Size(size, size) if isinstance(size, int) else Size(*size)
+        return cls(**given)

@@ -1,0 +1,1 @@
+"""Heads, their losses and priors, tasks, the saved run, and inference."""

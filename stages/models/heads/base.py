@@ -1,0 +1,97 @@
+"""What every head takes and gives, and what later stages may ask of it."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+
+from stages.data.features import Features, Views
+from stages.images.geometry import Grid
+from stages.models.losses import Terms
+from stages.models.recipe import Recipe
+from stages.models.tasks import Targets, Task
+
+IN_EVIDENCE = 0.5  # A place is foreground where its evidence is above this.
+
+Tokens = Float[Tensor, "batch patch width"]
+
+
+class Shape(NamedTuple):
+    n_classes: int
+    grid: Grid
+    width: int
+
+
+class HeadOutput(NamedTuple):
+    """A head's answer for a batch. Along `part`, any past the head's `n_parts` are background."""
+
+    logits: Float[Tensor, "batch class"]  # Before calibration.
+    maps: Float[Tensor, "batch patch part"]  # Each patch's shares, which add up to 1.
+    evidence: Float[Tensor, "batch patch"]  # The probability that a patch is not background.
+    votes: Float[Tensor, "batch part class"]  # Each part's own class probabilities.
+    weights: Float[Tensor, "batch part"]  # Each part's, in the prediction.
+    vectors: Float[Tensor, "batch part width"]  # What each part's vote is computed from.
+
+
+class Head(nn.Module, ABC):
+    TERMS: ClassVar[tuple[str, ...]]  # The losses that `terms` offers.
+    PAIRED_TERMS: ClassVar[tuple[str, ...]] = ()  # Those of them that compare two views.
+    explains = True
+    n_parts = 1
+    prototypes_per_class = 0
+
+    clean: Bool[Tensor, " class"]  # The class, if any, that means "nothing here".
+    kept: Bool[Tensor, " prototype"]  # Clear an entry to prune that prototype.
+
+    def __init__(self, recipe: Recipe, shape: Shape, task: Task) -> None:
+        super().__init__()
+        self.recipe, self.shape, self.task = recipe, shape, task
+        self.register_buffer("clean", torch.zeros(shape.n_classes, dtype=torch.bool))
+        self.register_buffer("kept", torch.ones(0, dtype=torch.bool), persistent=False)
+
+    @abstractmethod
+    def forward(self, tokens: Tokens, cls: Float[Tensor, "batch width"]) -> HeadOutput: ...
+
+    @abstractmethod
+    def terms(self, views: Views, targets: Targets) -> Terms:
+        """Every loss on offer. For paired terms, the batch's halves are two views of its images."""
+
+    def prepare(self, features: Features) -> None:
+        """Fit whatever is not learnt by gradient steps, before they begin."""
+
+    def prototype_similarity(
+        self, vectors: Float[Tensor, "*batch width"]
+    ) -> Float[Tensor, "*batch prototype"]:
+        """Prototypes are stored class by class. Any that are left over belong to no class."""
+        return vectors[..., :0]
+
+    def by_class(
+        self, values: Float[Tensor, "*batch prototype"]
+    ) -> Float[Tensor, "*batch class n"]:
+        """Group the values of the classes' prototypes."""
+        n_classes, each = self.shape.n_classes, self.prototypes_per_class
+        return values[..., : n_classes * each].unflatten(-1, (n_classes, each))
+
+    def losses(self, views: Views, targets: Targets) -> dict[str, Float[Tensor, ""]]:
+        """The recipe's terms, unweighted."""
+        terms = self.terms(views, targets)
+        with full_precision(targets):
+            return {name: terms[name]() for name in self.recipe.loss_weights}
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Optimiser groups, whose `rate` multiplies the learning rate. Biases do not decay."""
+        named = dict(self.named_parameters())
+        biases = [named.pop(name) for name in list(named) if name.endswith("bias")]
+        return [
+            {"params": list(named.values()), "rate": 1.0},
+            {"params": biases, "rate": 1.0, "weight_decay": 0.0},
+        ]
+
+
+def full_precision(tensor: Tensor) -> AbstractContextManager[None]:
+    """For similarities that a small temperature will magnify, and for losses."""
+    kind = tensor.device.type
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
