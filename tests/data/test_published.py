@@ -106,7 +106,7 @@ def test_aircraft_has_a_banner_and_boxes(load, root):
         ("data/images/0034309.jpg", "Cessna 172", "train"),
         ("data/images/0056978.jpg", "F/A-18", "test"),
     ]
-    assert (dataset.banner, dataset.photos[0].annotations.box) == (20, (0, 0, 32, 24))
+    assert (dataset.banner, dataset.photos[0].annotations.boxes) == (20, [(0, 0, 32, 24)])
 
 
 def test_cars(load, root):
@@ -124,7 +124,7 @@ def test_cars(load, root):
         ("cars_test/2.jpg", "Audi A5", "test"),
         ("cars_train/1.jpg", "BMW M3", "train"),
     ]
-    assert dataset.photos[0].annotations.box == (0, 1, 3, 4)
+    assert dataset.photos[0].annotations.boxes == [(0, 1, 3, 4)]
 
 
 def python2_pickle(lists, data=None):

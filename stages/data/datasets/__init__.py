@@ -21,11 +21,11 @@ from stages.data.datasets import (
 )
 from stages.data.datasets.files import find_photos
 from stages.data.datasets.folder import load_folder
-from stages.data.datasets.model import Dataset, Photo
+from stages.data.datasets.model import Dataset, Photo, ReadOptions
 from stages.data.datasets.published import Published
 from stages.data.datasets.text_table import load_text_table
 
-__all__ = ["NAMED", "Dataset", "Photo", "find_photos", "load_dataset"]
+__all__ = ["NAMED", "Dataset", "Photo", "ReadOptions", "find_photos", "load_dataset"]
 
 # Each takes `--root`, if it was given, and the scratch folder.
 NAMED: dict[str, Callable[[Path | None, Path], Dataset]] = {
@@ -51,9 +51,15 @@ NAMED: dict[str, Callable[[Path | None, Path], Dataset]] = {
 
 
 def load_dataset(
-    source: str, root: Path | None, scratch: Path, *, group_by_folder: bool = False
+    source: str,
+    root: Path | None,
+    scratch: Path,
+    options: ReadOptions | None = None,
+    *,
+    group_by_folder: bool = False,
 ) -> Dataset:
     """Load a named data set, a folder or a table. Photos that we make go under `scratch`."""
+    group_by_folder = options.group_by_folder if options else group_by_folder
     root = root and root.expanduser().resolve()
     if source in NAMED:
         dataset = _load_named(source, root, scratch.resolve())
@@ -98,7 +104,7 @@ def _load_path(source: str, root: Path | None, scratch: Path, group_by_folder: b
 
 def _report_similar_labels(dataset: Dataset) -> None:
     spellings = defaultdict(list)
-    for label in sorted({photo.label for photo in dataset.photos}):
+    for label in sorted({label for photo in dataset.photos for label in photo.labels or ()}):
         spellings[" ".join(label.casefold().split())].append(repr(label))
     if similar := [" and ".join(labels) for labels in spellings.values() if len(labels) > 1]:
         note(

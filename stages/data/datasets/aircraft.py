@@ -13,9 +13,11 @@ LISTS: dict[Split, str] = {"train": "trainval", "test": "test"}
 def read(root: Path, scratch: Path) -> Dataset:
     box_list = root / "data" / "images_box.txt"
     boxes = pairs(box_list) if box_list.exists() else {}
-    truth = {image: Annotations(matlab_box(*map(int, box.split()))) for image, box in boxes.items()}
+    truth = {
+        image: Annotations([matlab_box(*map(int, box.split()))]) for image, box in boxes.items()
+    }
     photos = [
-        Photo(f"data/images/{image}.jpg", variant, split, annotations=truth.get(image))
+        Photo(f"data/images/{image}.jpg", (variant,), split, annotations=truth.get(image))
         for split, name in LISTS.items()
         for image, variant in pairs(root / "data" / f"images_variant_{name}.txt").items()
     ]

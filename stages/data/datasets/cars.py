@@ -17,9 +17,9 @@ def read(root: Path, scratch: Path) -> Dataset:
     photos = [
         Photo(
             f"cars_{split}/{car['fname']}",
-            str(names[car["class"] - 1]),
+            (str(names[car["class"] - 1]),),
             split,
-            annotations=Annotations(matlab_box(*(int(car[corner]) for corner in CORNERS))),
+            annotations=Annotations([matlab_box(*(int(car[corner]) for corner in CORNERS))]),
         )
         for split, file in LISTS.items()
         for car in matlab(root / file)["annotations"]

@@ -38,7 +38,7 @@ class _Cifar:
             files = [root / batch for batch in self.batches]
             contents = list(map(self._python_batch, files))
         pixels_of = {
-            Photo(f"{batch}/{row:05}.png", names[label], split): planes
+            Photo(f"{batch}/{row:05}.png", (names[label],), split): planes
             for (batch, split), content in zip(self.batches.items(), contents, strict=True)
             for row, (label, planes) in enumerate(zip(*content, strict=True))
         }

@@ -24,13 +24,13 @@ def read(root: Path, scratch: Path) -> Dataset:
     for image, path in paths.items():
         x, y, width, height = map(float, boxes[image].split())
         annotations = Annotations(
-            box=(x, y, x + width, y + height),
+            boxes=[(x, y, x + width, y + height)],
             keypoints=[keypoints.get((image, part), (math.nan, math.nan)) for part in parts],
         )
         photos.append(
             Photo(
                 f"images/{path}",
-                classes[class_ids[image]],
+                (classes[class_ids[image]],),
                 "train" if is_training[image] == "1" else "test",
                 annotations=annotations,
             )

@@ -8,10 +8,10 @@ from cache.errors import PipelineError
 from stages.console import note, some
 from stages.images.decode import Unreadable, decode
 
-JUNK = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
+JUNK = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "dicomdir"}
 PHOTO_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".webp"),
-    *(".bmp", ".tif", ".tiff", ".heic", ".heif"),
+    *(".bmp", ".tif", ".tiff", ".heic", ".heif", ".dcm", ".dicom"),
 )
 # These would decode as TIFF, but only to the small preview inside them.
 RAW_SUFFIXES = (".arw", ".cr2", ".dng", ".nef", ".pef")

@@ -25,7 +25,7 @@ def read(root: Path, scratch: Path) -> Dataset:
             photos.append(
                 Photo(
                     f"jpg/image_{number:05}.jpg",
-                    Flowers102.classes[class_ids[number - 1] - 1],
+                    (Flowers102.classes[class_ids[number - 1] - 1],),
                     split,
                     annotations=Annotations(mask=Mask(cutout, _read_cutout))
                     if cutout.exists()

@@ -22,7 +22,7 @@ def load_folder(root: Path, *, group_by_folder: bool) -> Dataset:
         split = split_named(folders.pop(0)) if has_splits and folders else None
         if folders:
             group = folders[1] if group_by_folder and len(folders) > 1 else None
-            photos.append(Photo(path, folders[0], split, group))
+            photos.append(Photo(path, (folders[0],), split, group))
         else:
             loose.append(path)
     if not photos:
@@ -32,7 +32,7 @@ def load_folder(root: Path, *, group_by_folder: bool) -> Dataset:
     if len({photo.label for photo in photos}) == 1 and _nested(paths) and not has_splits:
         raise PipelineError(
             f"{root} has only one class folder, {photos[0].label}, which holds more folders. If "
-            f"those are the classes or splits, pass --dataset {root / photos[0].label}."
+            f"those are the classes or splits, pass --dataset {root / str(photos[0].label)}."
         )
     return Dataset(safe_name(root.name), root, photos, framing="whole")
 

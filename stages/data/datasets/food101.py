@@ -9,7 +9,7 @@ from stages.data.datasets.published import Published, lines
 
 def read(root: Path, scratch: Path) -> Dataset:
     photos = [
-        Photo(f"images/{stem}.jpg", stem.partition("/")[0], split)
+        Photo(f"images/{stem}.jpg", (stem.partition("/")[0],), split)
         for split in ("train", "test")
         for stem in lines(root / "meta" / f"{split}.txt")
     ]

@@ -35,7 +35,7 @@ def read(root: Path, scratch: Path) -> Dataset:
         synsets = _loose_synsets(root) if any("/" not in path for path in paths) else {}
         for path in paths:
             synset = path.partition("/")[0] if "/" in path else synsets[path.partition(".")[0]]
-            photos.append(Photo(f"{folder}/{path}", class_names()[synset], split))
+            photos.append(Photo(f"{folder}/{path}", (class_names()[synset],), split))
     return Dataset("imagenet", root, photos)
 
 
@@ -58,7 +58,7 @@ def _loose_synsets(root: Path) -> dict[str, str]:
 
 def _read_test_set(name: str, root: Path, scratch: Path) -> Dataset:
     names = class_names()
-    photos = [Photo(path, names[path.partition("/")[0]], "test") for path in photos_in(root)]
+    photos = [Photo(path, (names[path.partition("/")[0]],), "test") for path in photos_in(root)]
     return Dataset(name, root, photos)
 
 

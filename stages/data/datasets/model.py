@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -17,25 +18,49 @@ class Mask:
 
     file: Path
     read: Callable[[Path], np.ndarray]
+    more: tuple[Path, ...] = ()  # Further files, each with more objects of the same photo.
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.file, *self.more
+
+    def values(self) -> np.ndarray:
+        """The union of the files. Raises OSError or ValueError if they cannot be read."""
+        values = self.read(self.file)
+        for file in self.more:
+            further = self.read(file)
+            if further.shape != values.shape:
+                raise ValueError(f"{file.name} is of another size")
+            values = np.where(further == OBJECT, OBJECT, values)
+        return values
 
 
 @dataclass(frozen=True, slots=True)
 class Annotations:
     """Ground truth for explanations, in pixels of the upright photo."""
 
-    box: Sequence[float] | None = None  # x0, y0, x1, y1
+    boxes: Sequence[Sequence[float]] | None = None  # x0, y0, x1, y1
     keypoints: Sequence[Sequence[float]] | None = None  # x, y; NaN where not visible
     mask: Mask | None = None  # BACKGROUND, OBJECT or IGNORE
     part_mask: Mask | None = None  # BACKGROUND, a part's number from 1, or IGNORE
+
+    @property
+    def box(self) -> Sequence[float] | None:
+        return self.boxes[0] if self.boxes else None
 
 
 @dataclass(frozen=True, slots=True)
 class Photo:
     path: str  # Relative to the data set's root, with forward slashes.
-    label: str
+    # Sorted. None is not labelled yet. Empty, in a set with several labels, is none of them.
+    labels: tuple[str, ...] | None
     split: Split | None = None
     group: str | None = None
     annotations: Annotations | None = None
+
+    @property
+    def label(self) -> str | None:
+        return None if self.labels is None else ";".join(self.labels)
 
 
 @dataclass(frozen=True)
@@ -46,3 +71,19 @@ class Dataset:
     framing: Literal["centre", "whole"] = "centre"
     banner: int = 0  # Rows of pixels to ignore at the bottom of every photo.
     keypoint_names: tuple[str, ...] = ()
+
+    @cached_property
+    def several_labels(self) -> bool:
+        return any(len(photo.labels or ()) > 1 for photo in self.photos)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user says about their own data. Each is the flag of the same name."""
+
+    group_by_folder: bool = False
+    path_column: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    mask_column: str | None = None
+    label_separator: str | None = None

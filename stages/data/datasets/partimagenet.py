@@ -49,7 +49,7 @@ def read_ood(root: Path, scratch: Path) -> Dataset:
     photos = [
         Photo(
             f"train/{synset}/{name}",
-            class_names()[synset],
+            (class_names()[synset],),
             splits[name] if splits else None,
             annotations=truth,
         )
@@ -61,7 +61,7 @@ def read_ood(root: Path, scratch: Path) -> Dataset:
 def read_seg(root: Path, scratch: Path) -> Dataset:
     splits: dict[str, Split] = {"train": "train", "val": "train", "test": "test"}
     photos = [
-        Photo(f"images/{folder}/{name}", class_names()[synset], split, annotations=truth)
+        Photo(f"images/{folder}/{name}", (class_names()[synset],), split, annotations=truth)
         for folder, split in splits.items()
         for name, synset, truth in _read_coco(root / "annotations" / folder / f"{folder}.json")
     ]

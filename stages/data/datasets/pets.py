@@ -29,7 +29,7 @@ def read(root: Path, scratch: Path) -> Dataset:
             trimap = root / "annotations" / "trimaps" / f"{stem}.png"
             annotations = Annotations(mask=Mask(trimap, _read_trimap)) if trimap.exists() else None
             breed = stem.rpartition("_")[0]
-            photos.append(Photo(f"images/{stem}.jpg", breed, split, annotations=annotations))
+            photos.append(Photo(f"images/{stem}.jpg", (breed,), split, annotations=annotations))
     return Dataset("pets", root, photos)
 
 

@@ -75,7 +75,9 @@ def to_photos(table: Path, rows: Iterable[Row], root: Path) -> list[Photo]:
     conflicts = []
     for row in rows:
         label = unicodedata.normalize("NFC", row.label)
-        photo = Photo(_relative(row.path, root), label, split_named(row.split), row.group or None)
+        photo = Photo(
+            _relative(row.path, root), (label,), split_named(row.split), row.group or None
+        )
         first_row, first_photo = first.setdefault(photo.path, (row, photo))
         if photo != first_photo:
             conflicts.append(f"{photo.path} ({first_row.where} and {row.where})")

@@ -37,10 +37,10 @@ class Demo:
         photos = [
             Photo(
                 entry["path"],
-                entry["label"],
+                (entry["label"],),
                 entry["split"],
                 annotations=Annotations(
-                    entry["box"], entry["keypoints"], Mask(folder / entry["mask"], read_values)
+                    [entry["box"]], entry["keypoints"], Mask(folder / entry["mask"], read_values)
                 ),
             )
             for entry in json.loads((folder / "index.json").read_bytes())
