@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-import xxhash
 from torch import Tensor
 
 from cache.chunks import write_chunk
@@ -24,6 +23,7 @@ from stages.devices import can_compile, device_threads
 from stages.embed.probes import N_REGIONS, probe
 from stages.images.decode import Unreadable, is_plain_jpeg
 from stages.images.encoding import Encoding
+from stages.images.keys import is_key_of
 from stages.images.pixels import PhotoBatch, Picture, working_side
 from stages.images.views import EVAL, REGIONS, plan_view
 
@@ -159,7 +159,7 @@ def _passes(view: str) -> int:
 def _read_unchanged(path: Path, key: str) -> bytes:
     with suppress(OSError):
         data = path.read_bytes()
-        if xxhash.xxh3_128_hexdigest(data) == key:
+        if is_key_of(key, data):
             return data
     raise PipelineError(
         f"{path} changed or went missing during the run. Run the same command again; a cluster's "

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import xxhash
 
 from cache.errors import PipelineError
 from stages.data.features import Features, photos_folder
 from stages.explanations.overlays import FramedPhoto
+from stages.images.keys import is_key_of
 from stages.images.pixels import Picture
 from stages.images.views import EVAL, plan_view
 
@@ -50,7 +50,7 @@ class PhotoLoader:
                 f"with the folder that holds {self.path(id)}. If this one was removed, run "
                 "`pipeline embed` again."
             ) from error
-        if xxhash.xxh3_128_hexdigest(data) != self._features.images["hash"][id].as_py():
+        if not is_key_of(self._features.images["hash"][id].as_py(), data):
             raise PipelineError(
                 f"{file} is not the photo that {self._features.location} was made from. Run "
                 "`pipeline embed` again, or pass the original folder as --photos."

@@ -16,6 +16,9 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile, get_sampling
 
 from cache.errors import PipelineError
+from stages.images.encoding import Encoding
+
+Source = bytes | Path | Image.Image
 
 MAX_PIXELS = 500_000_000  # Phones reach 200 megapixels, and pixel-shift cameras 400.
 MAX_ASPECT = 4
@@ -83,6 +86,11 @@ def decode(source: bytes | Path | Image.Image, short_side: int | None = None) ->
             if isinstance(image, JpegImageFile):
                 image.draft(None, _reduced(size, short_side))
             return _render(image, size, short_side)
+
+
+def decode_for(source: Source, encoding: Encoding, short_side: int) -> Decoded:
+    """Decode a photo as a cache or a model with this encoding sees it."""
+    return decode(source, short_side)
 
 
 def is_plain_jpeg(data: bytes, short_side: int) -> bool:

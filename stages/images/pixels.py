@@ -3,17 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, UInt8
-from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from stages.images.decode import decode
+from stages.images.decode import Source, decode_for
 from stages.images.encoding import Encoding, Size
 from stages.images.geometry import Grid, centres
 from stages.images.views import ViewPlan
@@ -29,8 +27,8 @@ class Picture:
     size: tuple[int, int]  # The upright photo's width and height, before any reduction.
 
     @classmethod
-    def load(cls, source: bytes | Path | Image.Image, encoding: Encoding) -> Self:
-        decoded = decode(source, working_side(encoding.size))
+    def load(cls, source: Source, encoding: Encoding) -> Self:
+        decoded = decode_for(source, encoding, working_side(encoding.size))
         pixels = torch.from_numpy(np.array(decoded.image)).permute(2, 0, 1)
         return cls(pixels, (decoded.width, decoded.height))
 
