@@ -31,6 +31,9 @@ class Encoding:
     arguments: dict[str, Any] | None = None  # For the backbone's constructor.
     mean: list[float] | None = None  # In place of the backbone's own normalisation.
     std: list[float] | None = None
+    architecture: str | None = None  # timm's name for a backbone that is named by its repository.
+    attention_pool: bool = False  # Without a class token, use this in place of the patches' mean.
+    token_norm: bool = False  # Standardise each token, for a backbone that has no final norm.
 
     @property
     def weights_file(self) -> str:
