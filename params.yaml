@@ -3,6 +3,11 @@
 embed:
   dataset: null  # A data set's name, a folder of class folders, or a table.
   root: null  # A named data set's folder, or where a table's paths start.
+  path_column: null  # The heading of a table's photos.
+  label_column: null  # The heading of a table's labels.
+  group_column: null  # The heading of what must stay in one split.
+  mask_column: null  # The heading of a table's mask files.
+  label_separator: null  # What stands between a photo's several labels.
   backbone: null  # A timm model, or hf-hub:OWNER/NAME.
   weights: null  # A local .safetensors file, in place of the hub's.
   backbone_args: null  # For its constructor, as in init_values=1e-5,depth=24.

@@ -59,10 +59,16 @@ def make_plan(wants: Sequence[Want], inventory: Inventory, rows_per_chunk: int) 
                         homeless.remove(key)
                         rows[key] = (section, number * rows_per_chunk + row)
                         plan.chunks.update(chunks)
-        new = sorted(homeless)
+        # Keys that another section holds get chunks of their own, which can then be copied.
+        moved = homeless and homeless & held_rows(inventory, want.views[0], want.section).keys()
+        runs = [
+            new[start : start + rows_per_chunk]
+            for new in (sorted(moved), sorted(homeless - moved))
+            for start in range(0, len(new), rows_per_chunk)
+        ]
         free = (number for number in count() if (want.section, number) not in members)
-        for start, number in zip(range(0, len(new), rows_per_chunk), free, strict=False):
-            keys = members[want.section, number] = new[start : start + rows_per_chunk]
+        for keys, number in zip(runs, free, strict=False):
+            members[want.section, number] = keys
             for row, key in enumerate(keys, number * rows_per_chunk):
                 rows[key] = (want.section, row)
             plan.chunks.update(Chunk(want.section, view, number) for view in want.views)
@@ -76,6 +82,16 @@ def make_plan(wants: Sequence[Want], inventory: Inventory, rows_per_chunk: int) 
         keys = [key if key in available else "" for key in members[section, number]]
         plan.jobs.append(Job(section, number, keys, views))
     return plan
+
+
+def held_rows(inventory: Inventory, view: str, but: str = "") -> dict[str, tuple[Chunk, int]]:
+    """A whole chunk that holds each key's view, and its row there, in any section `but` one."""
+    return {
+        key: (chunk, row)
+        for chunk, receipt in sorted(inventory.receipts.items())
+        if chunk.view == view and chunk.section != but and inventory.is_whole(chunk)
+        for row, key in enumerate(receipt.keys.astype(str).tolist())
+    }
 
 
 def _members(inventory: Inventory) -> dict[tuple[str, int], list[str]]:

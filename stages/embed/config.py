@@ -14,6 +14,11 @@ MIN_SIDE, MAX_SIDE = 16, 4096
 class EmbedConfig:
     dataset: str = setting("demo", "A data set's name, a folder of class folders, or a table.")
     root: str | None = setting(None, "A named data set's folder, or where a table's paths start.")
+    path_column: str | None = setting(None, "The heading of a table's photos.")
+    label_column: str | None = setting(None, "The heading of a table's labels.")
+    group_column: str | None = setting(None, "The heading of what must stay in one split.")
+    mask_column: str | None = setting(None, "The heading of a table's mask files.")
+    label_separator: str | None = setting(None, "What stands between a photo's several labels.")
     backbone: str = setting(
         "vit_small_patch14_dinov2.lvd142m", "A timm model, or hf-hub:OWNER/NAME."
     )

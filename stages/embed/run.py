@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,11 +12,14 @@ from cache.errors import PipelineError
 from cache.format import EXTRAS, Damaged, Header, Manifest, to_json, to_parquet
 from cache.plan import Plan, Want, make_plan
 from cache.quantisers import QUANTISERS
+from cache.reuse import copy_held_views
 from cache.store import Store, open_store
 from cache.writer import Writer, writing
 from stages.console import note
 from stages.data.catalogue import catalogue
-from stages.data.datasets import Dataset, load_dataset
+from stages.data.catalogue.splits import SPLITS, UNLABELLED
+from stages.data.catalogue.summary import check_trainable, labels_of
+from stages.data.datasets import NAMED, Dataset, ReadOptions, load_dataset
 from stages.data.features import SOURCE, photos_folder
 from stages.embed.config import EmbedConfig
 from stages.embed.execute import execute
@@ -24,7 +28,7 @@ from stages.embed.probes import choose_probes
 from stages.images.encoding import Encoding
 from stages.images.views import EVAL, PROBES, REGIONS, view_names
 
-SPLITS = ("train", "val", "test")
+SECTIONS = (*SPLITS, UNLABELLED)
 SURVEY = f"{EXTRAS}/survey.parquet"
 ROWS_PER_BLOCK = 16
 PIXELS_PER_CHUNK = 256 * 224**2  # Larger views make for chunks of fewer images.
@@ -43,9 +47,9 @@ def embed(
             f"--storage must be one of {', '.join(QUANTISERS)}, not {config.storage!r}."
         )
     root = Path(config.root) if config.root else None
-    dataset = load_dataset(
-        config.dataset, root, home / ".photos", group_by_folder=config.group_by_folder
-    )
+    options = ReadOptions(**{f.name: getattr(config, f.name) for f in fields(ReadOptions)})
+    dataset = load_dataset(config.dataset, root, home / ".photos", options)
+    check_trainable(dataset, ((photo.labels, photo.split) for photo in dataset.photos))
     encoding, weights = choose_encoding(config, dataset)
     store = open_store(out or home / cache_name(config, dataset, encoding))
     _check_outside(store, dataset, config)
@@ -60,15 +64,19 @@ def embed(
             previous=previous,
             keep_survey=lambda table: store.write(SURVEY, to_parquet(table)),
             skip_unreadable=config.skip_unreadable,
+            is_own=config.dataset not in NAMED,
         )
+        splits = listed.images["split"].to_pylist()
+        check_trainable(dataset, zip(labels_of(listed.images), splits, strict=True))
         if last and previous:
             _check_same_photos(store, dataset, last, listed.images, previous)
         settled = previous if last and last.about["probes"] == config.probes else None
         wants = _wants(config, listed.images, writer, settled)
         plan = make_plan(wants, writer.inventory, writer.header.rows_per_chunk)
         grid = last and last.about.get("grid")
-        if plan.jobs or not grid:
-            grid = execute(plan, writer, listed.images, dataset.root, scheduler, device)
+        rest = copy_held_views(plan, writer)
+        if rest.jobs or not grid:
+            grid = execute(rest, writer, listed.images, dataset.root, scheduler, device)
         else:
             note(f"{store.location} has every view already.")
 
@@ -124,9 +132,25 @@ def _wants(
 ) -> list[Want]:
     """`settled` lists the photos for which an earlier run has made the choice of probes."""
     keys = {
-        split: images.filter(pc.field("split") == split)["hash"].to_pylist() for split in SPLITS
+        split: images["hash"].filter(pc.equal(images["split"], split)).to_pylist()
+        for split in SECTIONS
     }
-    labels = images.filter(pc.field("split") == "train")["label"].to_pylist()
+    views = view_names(config.views, config.turned_views, config.flip, config.recolour)
+    return [
+        Want("train", keys["train"], views),
+        *(Want(split, keys[split], [EVAL], also_in=SECTIONS) for split in SECTIONS[1:]),
+        Want(PROBES, _probes(config.probes, images, writer, settled), [REGIONS]),
+    ]
+
+
+def _probes(n_probes: int, images: pa.Table, writer: Writer, settled: pa.Table | None) -> set[str]:
+    """A photo with several labels can stand for each of them."""
+    train = images.filter(pc.field("split") == "train")
+    keys, labels = [], []
+    for key, names in zip(train["hash"].to_pylist(), labels_of(train), strict=True):
+        for label in names or [""]:
+            keys.append(key)
+            labels.append(label)
     probed = {
         key.decode()
         for chunk, receipt in writer.inventory.receipts.items()
@@ -135,20 +159,9 @@ def _wants(
     }
     passed_over = set()
     if settled is not None:
-        passed_over = set(settled.filter(pc.field(f"{PROBES}_row").is_null())["hash"].to_pylist())
-    return [
-        Want(
-            "train",
-            keys["train"],
-            view_names(config.views, config.turned_views, config.flip, config.recolour),
-        ),
-        *(Want(split, keys[split], [EVAL], also_in=SPLITS) for split in SPLITS[1:]),
-        Want(
-            PROBES,
-            choose_probes(keys["train"], labels, config.probes, probed, passed_over),
-            [REGIONS],
-        ),
-    ]
+        is_passed_over = pc.field(f"{PROBES}_row").is_null() & (pc.field("split") != UNLABELLED)
+        passed_over = set(settled.filter(is_passed_over)["hash"].to_pylist())
+    return set(choose_probes(keys, labels, n_probes, probed, passed_over))
 
 
 def _with_rows(images: pa.Table, plan: Plan) -> pa.Table:

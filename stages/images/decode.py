@@ -35,7 +35,7 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_SIDEWAYS = (5, 6, 7, 8)
+SIDEWAYS = (5, 6, 7, 8)
 _END_OF_JPEG = b"\xff\xd9"
 
 
@@ -50,6 +50,7 @@ class Decoded:
     image: Image.Image
     width: int
     height: int
+    orientation: int  # As EXIF numbers the turn that made it upright.
 
 
 class _PixelBudget:
@@ -110,6 +111,10 @@ def is_plain_jpeg(data: bytes, short_side: int) -> bool:
         return False
 
 
+def upright(image: Image.Image, orientation: int) -> Image.Image:
+    return image if orientation == 1 else image.transpose(_UPRIGHT[orientation])
+
+
 @cache
 def _configure_pillow() -> None:
     """Pillow has only process-wide settings, so change them at the first photo, not at import."""
@@ -157,10 +162,9 @@ def _render(image: Image.Image, size: tuple[int, int], short_side: int | None) -
         picture = _to_rgb(image).resize(
             _reduced(size, short_side), Image.Resampling.BICUBIC, reducing_gap=3
         )
-        if orientation != 1:
-            picture = picture.transpose(_UPRIGHT[orientation])
+        picture = upright(picture, orientation)
     picture.info = {}
-    return Decoded(picture, *(size[::-1] if orientation in _SIDEWAYS else size))
+    return Decoded(picture, *(size[::-1] if orientation in SIDEWAYS else size), orientation)
 
 
 def _reduced(size: tuple[int, int], short_side: int | None) -> tuple[int, int]:

@@ -65,7 +65,9 @@ def copy(source, target):
         pytest.param(move("train/red/0.jpg", "train/red/x.jpg"), 0, id="renamed"),
         pytest.param(copy("train/red/0.jpg", "train/red/x.jpg"), 0, id="duplicated"),
         pytest.param(move("train/red/0.jpg", "test/red/0.jpg"), 0, id="train to test"),
-        pytest.param(move("test/red/100.jpg", "train/red/100.jpg"), N_VIEWS, id="test to train"),
+        pytest.param(
+            move("test/red/100.jpg", "train/red/100.jpg"), N_VIEWS - 1, id="test to train"
+        ),
     ],
 )
 def test_a_change_costs_only_its_own_views(embed, photos, passes, change, n_passes):

@@ -7,6 +7,7 @@ from PIL import Image, ImageEnhance
 
 from cache.errors import PipelineError
 from stages.data.catalogue import survey
+from stages.data.catalogue.inspector import Inspector
 from tests.data.photos import catalogued, encoded, picture, write, write_photos
 
 PATHS = [f"{label}/{n:02}.jpg" for label in ("cat", "dog") for n in range(10)]
@@ -19,13 +20,13 @@ def column(found, key, value):
 @pytest.fixture
 def read(monkeypatch):
     """The paths of the photos that are opened."""
-    paths, inspect = [], survey._inspect
+    paths, inspect = [], Inspector.inspect
 
-    def watched(root, photo):
+    def watched(inspector, photo):
         paths.append(photo.path)
-        return inspect(root, photo)
+        return inspect(inspector, photo)
 
-    monkeypatch.setattr(survey, "_inspect", watched)
+    monkeypatch.setattr(Inspector, "inspect", watched)
     return paths
 
 
@@ -117,12 +118,12 @@ def test_made_splits_stay_put_when_photos_are_added_moved_and_relabelled(load, r
 def test_near_copies_join_the_groups_that_they_bridge(load, root):
     write_photos(root, ["a/ann/1.jpg", "a/ann/2.jpg", "b/bob/3.jpg", "b/4.jpg", "b/5.jpg"])
     write(root, {"b/bob/1.jpg": encoded(ImageEnhance.Brightness(picture(0)).enhance(0.9))})
-    shutil.copy(root / "b/4.jpg", root / "a/4.jpg")
+    shutil.copy(root / "b/4.jpg", root / "b/6.jpg")
     found = catalogued(load(root, group_by_folder=True))
     groups, splits = column(found, "path", "group"), column(found, "path", "split")
     assert groups["a/ann/2.jpg"] == groups["b/bob/3.jpg"] == "ann"
-    assert groups["a/4.jpg"] == groups["b/4.jpg"] != groups["b/5.jpg"] is None
-    assert splits["a/ann/2.jpg"] == splits["b/bob/3.jpg"] and splits["a/4.jpg"] == splits["b/4.jpg"]
+    assert groups["b/6.jpg"] == groups["b/4.jpg"] != groups["b/5.jpg"] is None
+    assert splits["a/ann/2.jpg"] == splits["b/bob/3.jpg"] and splits["b/6.jpg"] == splits["b/4.jpg"]
 
 
 def test_given_splits_are_kept_and_their_leaks_reported(load, root, capsys):

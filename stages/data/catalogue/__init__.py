@@ -4,20 +4,28 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cache.errors import PipelineError
 from stages.console import note, some
 from stages.data.catalogue.annotations import annotations_table
-from stages.data.catalogue.findings import report_given_splits, report_made_splits
+from stages.data.catalogue.conflicts import settled_labels
+from stages.data.catalogue.findings import (
+    report_given_splits,
+    report_made_splits,
+    report_turned_masks,
+)
 from stages.data.catalogue.groups import merge_groups
-from stages.data.catalogue.splits import make_splits
+from stages.data.catalogue.inspector import Inspector
+from stages.data.catalogue.splits import UNLABELLED, make_splits
+from stages.data.catalogue.summary import report
 from stages.data.catalogue.survey import Survey, take_survey
 from stages.data.datasets.model import Dataset
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    images: pa.Table  # id, path, hash, label, split, group, width, height; sorted by path
+    images: pa.Table  # id, path, hash, label(s), split, group, width, height; sorted by path
     annotations: pa.Table | None  # id, and those of box, keypoints, mask, part_mask that exist
     skipped: dict[str, str]  # The reason for each unreadable photo.
 
@@ -29,47 +37,59 @@ def catalogue(
     previous: pa.Table | None,
     keep_survey: Callable[[pa.Table], None],
     skip_unreadable: bool,
+    is_own: bool = False,
 ) -> Catalogue:
     """List a data set's readable photos.
 
     `survey` is the table last handed to `keep_survey`; it spares reading unchanged files.
     `previous` is the last catalogue's `images`; it keeps the splits that we made in place.
+    A user's own set has finer masks, and loses labels that conflict. A named one stays as it is.
     """
-    current = take_survey(dataset.root, dataset.photos, survey, keep_survey)
+    current = take_survey(
+        Inspector(dataset.root, is_own), dataset.photos, survey, keep_survey
+    )
     _check_readable(dataset, current, skip_unreadable)
     found = current.table
     by_path = {photo.path: photo for photo in dataset.photos}
     paths, hashes = found["path"].to_pylist(), found["hash"].to_pylist()
     photos = [by_path[path] for path in paths]
-    labels = [photo.label for photo in photos]
+    labels = settled_labels(photos, hashes, keep=not is_own)
     clusters = found["cluster"].to_numpy()
     given_groups = [photo.group for photo in photos]
     groups = merge_groups(given_groups, clusters, hashes)
 
-    is_split = any(photo.split in ("val", "test") for photo in photos)
+    labelled = {id: names for id, names in enumerate(labels) if names is not None}
+    is_split = any(p.split in ("val", "test") and p.labels is not None for p in photos)
     if is_split:
-        splits: list[str] = [photo.split or "train" for photo in photos]
+        sides: list[str] = [photos[id].split or "train" for id in labelled]
     else:
-        keys = [group or hash for group, hash in zip(groups, hashes, strict=True)]
-        splits = make_splits(labels, keys, _earlier_splits(previous, paths, hashes))
+        earlier = _earlier_splits(previous, paths, hashes)
+        keys = [groups[id] or hashes[id] for id in labelled]
+        sides = make_splits(list(labelled.values()), keys, [earlier[id] for id in labelled])
+    splits = dict(zip(labelled, sides, strict=True))
 
+    names = pa.array(labels, pa.list_(pa.string()))
     images = pa.table(
         {
             "id": pa.array(range(len(photos)), pa.int64()),
             "path": found["path"],
             "hash": found["hash"],
-            "label": pa.array(labels, pa.string()),
-            "split": pa.array(splits, pa.string()),
+            "label": pc.binary_join(names, ";"),
+            **({"labels": names} if dataset.several_labels else {}),
+            "split": pa.array([splits.get(id, UNLABELLED) for id in range(len(photos))]),
             "group": pa.array(groups, pa.string()),
             "width": found["width"],
             "height": found["height"],
         }
     )
+    annotations = annotations_table(photos, found)
+    report(dataset, images, annotations)
     if is_split:
         report_given_splits(images, clusters, given_groups)
     else:
         report_made_splits(images, clusters)
-    return Catalogue(images, annotations_table(photos, found), current.unreadable)
+    report_turned_masks(found)
+    return Catalogue(images, annotations, current.unreadable)
 
 
 def _check_readable(dataset: Dataset, survey: Survey, skip_unreadable: bool) -> None:
@@ -96,7 +116,7 @@ def _earlier_splits(
     """Each photo's last split: by content, or by path for a photo that has been edited."""
     if previous is None:
         return [None] * len(paths)
-    splits = previous["split"].to_pylist()
+    splits = [None if split == UNLABELLED else split for split in previous["split"].to_pylist()]
     by_hash = dict(zip(previous["hash"].to_pylist(), splits, strict=True))
     by_path = dict(zip(previous["path"].to_pylist(), splits, strict=True))
     return [by_hash.get(hash, by_path.get(path)) for path, hash in zip(paths, hashes, strict=True)]

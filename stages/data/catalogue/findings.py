@@ -5,9 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stages.console import note, some
-from stages.data.catalogue.splits import TEST_SHARE
+from stages.data.catalogue.masks import is_placed_by_guess
+from stages.data.catalogue.splits import SPLITS, TEST_SHARE, UNLABELLED
+from stages.data.catalogue.summary import labels_of
 
 
 def report_made_splits(images: pa.Table, clusters: np.ndarray) -> None:
@@ -21,9 +24,9 @@ def report_made_splits(images: pa.Table, clusters: np.ndarray) -> None:
             f"{sizes[sizes > 1].sum():,} photos are nearly identical to another. The largest set "
             f"has {sizes.max():,}, and includes {images['path'][int(sizes.argmax())]}."
         )
-    labels, splits = images["label"].to_pylist(), images["split"].to_pylist()
-    tested = {label for label, split in zip(labels, splits, strict=True) if split == "test"}
-    if untested := sorted(set(labels) - tested):
+    pairs = set(zip(labels_of(images), images["split"].to_pylist(), strict=True))
+    tested = {label for labels, split in pairs if split == "test" for label in labels or ()}
+    if untested := sorted({label for labels, _ in pairs for label in labels or ()} - tested):
         note(
             f"Too few separate photos or groups to test {len(untested):,} class(es): "
             f"{some(untested)}."
@@ -48,17 +51,26 @@ def report_given_splits(
         note(f"{len(shared):,} group(s) lie in more than one split: {some(shared)}")
 
 
+def report_turned_masks(survey: pa.Table) -> None:
+    turned = survey.filter(pc.field("mask").is_valid() & (pc.field("orientation") != 1))
+    columns = (turned[name].to_pylist() for name in ("path", "width", "height", "orientation"))
+    if paths := [path for path, *turn in zip(*columns, strict=True) if is_placed_by_guess(*turn)]:
+        note(
+            f"EXIF turns or mirrors {len(paths):,} photo(s) without changing their shape. Their "
+            "masks are laid over the upright photo, as a viewer shows it, and are misplaced if "
+            f"they were drawn on the pixels as stored: {some(paths)}"
+        )
+
+
 def _counts(images: pa.Table) -> str:
     counts = Counter(images["split"].to_pylist())
-    return ", ".join(
-        f"{counts[split]:,} {split}" for split in ("train", "val", "test") if counts[split]
-    )
+    return ", ".join(f"{counts[split]:,} {split}" for split in SPLITS if counts[split])
 
 
 def _straddlers(keys: Sequence[object], splits: Sequence[str]) -> list[list[int]]:
     """For each key that occurs in several splits, a photo from each of two."""
     sides: defaultdict[object, dict[str, int]] = defaultdict(dict)
     for photo, (key, split) in enumerate(zip(keys, splits, strict=True)):
-        if key is not None:
+        if key is not None and split != UNLABELLED:
             sides[key].setdefault(split, photo)
     return [list(photos.values())[:2] for photos in sides.values() if len(photos) > 1]

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 import xxhash
 
+SPLITS = ("train", "val", "test")
+UNLABELLED = "unlabelled"  # In place of a split.
 TEST_SHARE = 0.2
 
 
@@ -19,7 +21,7 @@ class _Unit:
 
 
 def make_splits(
-    labels: Sequence[str], keys: Sequence[str], earlier: Sequence[str | None]
+    labels: Sequence[Sequence[str]], keys: Sequence[str], earlier: Sequence[str | None]
 ) -> list[str]:
     """Give each photo a split. Photos with one key share a split, and keep an `earlier` one.
 
@@ -29,12 +31,14 @@ def make_splits(
     nothing to test on are given up.
     """
     by_key: defaultdict[str, _Unit] = defaultdict(_Unit)
-    for label, key, split in zip(labels, keys, earlier, strict=True):
-        by_key[key].labels[label] += 1
+    totals: Counter[str] = Counter()
+    for names, key, split in zip(labels, keys, earlier, strict=True):
+        for label in names or [""]:  # Photos with none of the labels are shared out as a class is.
+            by_key[key].labels[label] += 1
+            totals[label] += 1
         if split:
             by_key[key].earlier.add(split)
     units = [by_key[key] for key in sorted(by_key, key=_rank)]
-    totals = Counter(labels)
     tested: Counter[str] = Counter()
 
     def move_to_test(unit: _Unit) -> None:

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
 from stages.console import progress
-from stages.data.catalogue.annotations import MASK_KINDS, encode_mask, masks_of
 from stages.data.catalogue.duplicates import clusters
-from stages.data.catalogue.signature import DECODE_SIDE, SIGNATURE_BYTES, signature
+from stages.data.catalogue.inspector import Inspector
+from stages.data.catalogue.masks import MASK_KINDS, masks_of
+from stages.data.catalogue.signature import SIGNATURE_BYTES
 from stages.data.datasets.model import Photo
-from stages.images.decode import Unreadable, decode
 
 SCHEMA = pa.schema(
     {
@@ -24,6 +23,7 @@ SCHEMA = pa.schema(
         "hash": pa.string(),
         "width": pa.int32(),
         "height": pa.int32(),
+        "orientation": pa.int8(),
         "signature": pa.binary(SIGNATURE_BYTES),
         **dict.fromkeys(MASK_KINDS, pa.binary()),
         "cluster": pa.int64(),  # The first row that this one is nearly identical to.
@@ -47,7 +47,10 @@ class Survey:
 
 
 def take_survey(
-    root: Path, photos: Sequence[Photo], last: pa.Table | None, keep: Callable[[pa.Table], None]
+    inspector: Inspector,
+    photos: Sequence[Photo],
+    last: pa.Table | None,
+    keep: Callable[[pa.Table], None],
 ) -> Survey:
     """Bring the last survey up to date, handing it to `keep` whenever there is more to keep."""
     if last is None or not last.schema.equals(SCHEMA):
@@ -56,7 +59,7 @@ def take_survey(
     row_of = {path_and_stamp: row for row, path_and_stamp in enumerate(known)}
     unchanged, new = [], []
     for photo in photos:
-        file = _stat(root, photo)
+        file = _stat(inspector.root, photo)
         if (row := row_of.get((photo.path, file.stamp))) is None:
             new.append(file)
         else:
@@ -65,7 +68,7 @@ def take_survey(
     table = last.take(pa.array(unchanged, pa.int64()))
     unreadable = {}
     rows = []
-    for (photo, stamp, _), found in _inspect_all(root, new):
+    for (photo, stamp, _), found in _inspect_all(inspector, new):
         if isinstance(found, str):
             unreadable[photo.path] = found
         else:
@@ -91,7 +94,8 @@ def _with_clusters(table: pa.Table) -> pa.Table:
 
 
 def _stat(root: Path, photo: Photo) -> _File:
-    files = [f"{root}/{photo.path}", *(str(mask.file) for mask in masks_of(photo).values())]
+    files = [f"{root}/{photo.path}"]
+    files += [str(file) for mask in masks_of(photo).values() for file in mask.files]
     try:
         stats = list(map(os.stat, files))
     except (OSError, ValueError):  # Reading it will give the reason.
@@ -100,7 +104,9 @@ def _stat(root: Path, photo: Photo) -> _File:
     return _File(photo, stamp, stats[0].st_size)
 
 
-def _inspect_all(root: Path, files: list[_File]) -> Iterator[tuple[_File, dict[str, Any] | str]]:
+def _inspect_all(
+    inspector: Inspector, files: list[_File]
+) -> Iterator[tuple[_File, dict[str, Any] | str]]:
     """Many small photos need processes to use every core. Large ones go to threads, which share
     the decoder's memory budget."""
     if not files:
@@ -113,31 +119,7 @@ def _inspect_all(root: Path, files: list[_File]) -> Iterator[tuple[_File, dict[s
     with progress("Checking photos", len(files), "photos") as advance:
         for batch, workers in ((small, for_small), (large, "threads")):
             parallel = Parallel(n_jobs=-1, prefer=workers, return_as="generator")
-            results = parallel(delayed(_inspect)(root, file.photo) for file in batch)
+            results = parallel(delayed(inspector.inspect)(file.photo) for file in batch)
             for result in zip(batch, results, strict=True):
                 advance(1)
                 yield result
-
-
-def _inspect(root: Path, photo: Photo) -> dict[str, Any] | str:
-    """A photo's part of its row, or the reason why it is unreadable."""
-    try:
-        photo.path.encode()
-        data = (root / photo.path).read_bytes()
-        decoded = decode(data, DECODE_SIDE)
-    except UnicodeEncodeError:
-        return "its name is not valid UTF-8"
-    except (Unreadable, OSError, ValueError) as error:
-        return getattr(error, "strerror", None) or str(error)
-    found = {
-        "hash": xxhash.xxh3_128_hexdigest(data),
-        "width": decoded.width,
-        "height": decoded.height,
-        "signature": signature(decoded.image),
-    }
-    for kind, mask in masks_of(photo).items():
-        try:
-            found[kind] = encode_mask(mask)
-        except (OSError, ValueError) as error:
-            return f"its mask {mask.file} is unreadable: {error}"
-    return found

@@ -1,0 +1,37 @@
+"""Find one file under two labels."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from stages.console import note, some
+from stages.data.datasets.model import Photo
+
+Labels = tuple[str, ...] | None
+
+
+def settled_labels(photos: Sequence[Photo], hashes: Sequence[str], keep: bool) -> list[Labels]:
+    """Name the conflicts, and take their labels away unless told to `keep` them."""
+    claims: defaultdict[str, dict[Labels, Photo]] = defaultdict(dict)
+    for photo, hash in zip(photos, hashes, strict=True):
+        if photo.labels is not None:
+            claims[hash].setdefault(photo.labels, photo)
+    conflicts = {
+        hash: " = ".join(f"{photo.path} ({photo.label})" for photo in claim.values())
+        for hash, claim in claims.items()
+        if len(claim) > 1
+    }
+    if conflicts:
+        outcome = (
+            "They are kept as published"
+            if keep
+            else "They count as unlabelled, and are neither trained on nor scored, until you "
+            "remove the wrong copies"
+        )
+        note(
+            f"Label conflict: {len(conflicts):,} photo(s) have the same bytes under different "
+            f"labels. {outcome}: {some(conflicts.values(), 20)}"
+        )
+    return [
+        None if hash in conflicts and not keep else photo.labels
+        for photo, hash in zip(photos, hashes, strict=True)
+    ]

@@ -1,0 +1,41 @@
+"""Learn all that a catalogue needs from one reading of a photo and its masks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stages.data.catalogue.masks import masks_of, own_mask, published_mask
+from stages.data.catalogue.signature import DECODE_SIDE, signature
+from stages.data.datasets.model import Photo
+from stages.images.decode import Unreadable, decode
+from stages.images.keys import content_hash
+
+
+@dataclass(frozen=True)
+class Inspector:
+    root: Path
+    is_own: bool
+
+    def inspect(self, photo: Photo) -> dict[str, Any] | str:
+        """A photo's part of its row in the survey, or the reason why it is unreadable."""
+        try:
+            photo.path.encode()
+            data = (self.root / photo.path).read_bytes()
+            decoded = decode(data, DECODE_SIDE)
+        except UnicodeEncodeError:
+            return "its name is not valid UTF-8"
+        except (Unreadable, OSError, ValueError) as error:
+            return getattr(error, "strerror", None) or str(error)
+        found = {
+            "hash": content_hash(data),
+            "width": decoded.width,
+            "height": decoded.height,
+            "orientation": decoded.orientation,
+            "signature": signature(decoded.image),
+        }
+        for kind, mask in masks_of(photo).items():
+            try:
+                found[kind] = own_mask(mask, decoded) if self.is_own else published_mask(mask)
+            except (OSError, ValueError) as error:
+                return f"its mask {mask.file} cannot be used: {error}"
+        return found
