@@ -24,7 +24,7 @@ from stages.embed.probes import N_REGIONS, probe
 from stages.images.decode import Unreadable, is_plain_jpeg
 from stages.images.encoding import Encoding
 from stages.images.keys import is_key_of
-from stages.images.pixels import PhotoBatch, Picture, working_side
+from stages.images.pixels import PhotoBatch, Picture, working_size
 from stages.images.views import EVAL, REGIONS, plan_view
 
 VIEWS_TO_REPAY_COMPILING = 1_000_000  # Of ViT-S at 224 px; it saves a fifth of their time.
@@ -98,11 +98,11 @@ class Embedder:
             write_chunk(self._store, self._header, chunk, work.job.keys, stored)
 
     def _decode(self, paths: Sequence[Path], keys: Sequence[str]) -> list[Picture]:
-        device, size = self._backbone.device, self._encoding.size
+        device, side = self._backbone.device, min(working_size(self._encoding))
 
         def load(path: Path, key: str) -> Picture | Tensor:
             data = _read_unchanged(path, key)
-            if device.type == "cuda" and is_plain_jpeg(data, working_side(size)):
+            if device.type == "cuda" and is_plain_jpeg(data, side):
                 return torch.frombuffer(bytearray(data), dtype=torch.uint8)
             try:
                 return Picture.load(data, self._encoding)

@@ -1,23 +1,27 @@
 """Cut views from a batch of photos of any shapes, on the device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, UInt8
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
 from stages.images.decode import Source, decode_for
 from stages.images.encoding import Encoding, Size
 from stages.images.geometry import Grid, centres
-from stages.images.views import ViewPlan
+from stages.images.views import MIN_AREA, WIDEST_ASPECT, ViewPlan
 
 WORKING_SCALE = 512 / 224  # Photos are first reduced to this many views a side.
+TILED_SCALE = (WIDEST_ASPECT / MIN_AREA) ** 0.5  # Just enough for the narrowest random crop.
+MAX_STRETCH = 16  # A thin strip's long side is reduced to this many working sides.
 PIXELS_AT_ONCE = 2**25
+MAX_PADDING = 4  # The most that a canvas may take, as a multiple of its photos' own pixels.
 LUMA = (0.299, 0.587, 0.114)
 
 
@@ -28,34 +32,50 @@ class Picture:
 
     @classmethod
     def load(cls, source: Source, encoding: Encoding) -> Self:
-        decoded = decode_for(source, encoding, working_side(encoding.size))
-        pixels = torch.from_numpy(np.array(decoded.image)).permute(2, 0, 1)
+        decoded = decode_for(source, encoding, max(working_size(encoding)))
+        image = decoded.image
+        if (size := kept_size(image.size, encoding)) != image.size:
+            image = image.resize(size, Image.Resampling.BICUBIC)
+        pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)
         return cls(pixels, (decoded.width, decoded.height))
 
 
-def working_side(view: Size) -> int:
-    return round(min(view) * WORKING_SCALE)
+def working_size(encoding: Encoding) -> Size:
+    """How many pixels a photo needs on each axis for any of its views."""
+    scale = TILED_SCALE if encoding.tile else WORKING_SCALE
+    return Size(*(round(side * scale) for side in encoding.size))
+
+
+def kept_size(size: tuple[int, int], encoding: Encoding) -> tuple[int, int]:
+    """Reduce a picture until one axis has no pixels to spare."""
+    sides = list(zip(size, working_size(encoding), strict=True))
+    scale = min(1, max(needed / side for side, needed in sides))
+    width, height = (min(round(side * scale), MAX_STRETCH * needed) for side, needed in sides)
+    return width, height
 
 
 class PhotoBatch:
-    """Photos padded to one shape. Resampling never reads the padding."""
+    """Photos on the device, padded to a few shapes. Resampling never reads the padding."""
 
     def __init__(self, pictures: Sequence[Picture], device: torch.device) -> None:
-        self.sizes = np.array([picture.size for picture in pictures])
+        self.sizes, self._device = np.array([picture.size for picture in pictures]), device
         shapes = np.array([picture.pixels.shape[:0:-1] for picture in pictures])
-        self._canvas = torch.zeros(len(shapes), *shapes.max(0), 3, dtype=torch.uint8, device=device)
-        for canvas, picture, (width, height) in zip(self._canvas, pictures, shapes, strict=True):
-            canvas[:width, :height].copy_(picture.pixels.permute(2, 1, 0), non_blocking=True)
-        self._lengths = self._tensor(shapes)
+        self._lengths, self._canvases = self._tensor(shapes), []
+        for rows in _sharing_a_canvas(shapes.tolist()):
+            extent = len(shapes[rows]), *shapes[rows].max(0), 3
+            canvas = torch.zeros(extent, dtype=torch.uint8, device=device)
+            for place, picture in zip(canvas, pictures[rows], strict=True):
+                _, height, width = picture.pixels.shape
+                place[:width, :height].copy_(picture.pixels.permute(2, 1, 0), non_blocking=True)
+            self._canvases.append((rows, canvas))
 
     def render(
         self, plan: ViewPlan, size: Size, fill: Float[Tensor, "3 1 1"]
     ) -> Float[Tensor, "batch 3 height width"]:
         """Make a view, in RGB from 0 to 1. Whatever lies outside the photo is `fill`."""
-        n_photos = max(1, PIXELS_AT_ONCE // self._canvas[0, ..., 0].numel())
-        columns = (self._canvas, self._tensor(plan.crop), self._lengths)
-        pieces = zip(*(column.split(n_photos) for column in columns), strict=True)
-        pixels = torch.cat([_crop(size, *piece) for piece in pieces]).div_(255)
+        crop = self._tensor(plan.crop)
+        pieces = [_crop(size, photos, crop[at], self._lengths[at]) for at, photos in self._canvases]
+        pixels = torch.cat(pieces).div_(255)
         if plan.colour is not None:
             pixels = _recolour(pixels, self._tensor(plan.colour))
         if plan.turn is not None:
@@ -65,7 +85,20 @@ class PhotoBatch:
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         on_host = torch.from_numpy(np.ascontiguousarray(values, np.float32))
-        return on_host.to(self._canvas.device, non_blocking=self._canvas.is_cuda)
+        return on_host.to(self._device, non_blocking=self._device.type == "cuda")
+
+
+def _sharing_a_canvas(shapes: Sequence[Sequence[int]]) -> Iterator[slice]:
+    """Split photos into runs that can be padded to one shape without taking much memory."""
+    start = widest = tallest = n_pixels = 0
+    for row, (width, height) in enumerate(shapes):
+        padded = (row + 1 - start) * max(widest, width) * max(tallest, height)
+        if row > start and padded > min(PIXELS_AT_ONCE, MAX_PADDING * (n_pixels + width * height)):
+            yield slice(start, row)
+            start, widest, tallest, n_pixels = row, 0, 0, 0
+        widest, tallest = max(widest, width), max(tallest, height)
+        n_pixels += width * height
+    yield slice(start, len(shapes))
 
 
 def _crop(
