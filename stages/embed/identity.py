@@ -10,9 +10,9 @@ from cache.format import checksum, to_json
 from stages.backbones.arguments import RESERVED, parse_arguments
 from stages.backbones.backbone import check_size, nearest_multiple
 from stages.backbones.build import build, has_class_token, patch_side, refuse_unused
-from stages.backbones.hub import Published, hub_weights, look_up
+from stages.backbones.published import Published, look_up
 from stages.backbones.tiles import tile_size
-from stages.backbones.weights import fingerprint
+from stages.backbones.weights import fingerprint, hub_weights
 from stages.console import note
 from stages.data.datasets import Dataset
 from stages.embed.config import EmbedConfig

@@ -1,13 +1,11 @@
-"""What timm and huggingface.co know about a backbone's name: its weights and its settings."""
+"""What timm and huggingface.co know about a backbone's name."""
 
 import json
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from cache.errors import PipelineError
-
-HUB = "hf-hub:"
+from stages.backbones.weights import HUB, download
 
 
 @dataclass(frozen=True)
@@ -24,17 +22,6 @@ class Published:
 def look_up(backbone: str) -> Published:
     repository = backbone.replace("hf_hub:", HUB, 1)  # timm takes both spellings.
     return _from_hub(repository) if repository.startswith(HUB) else _from_timm(backbone)
-
-
-def hub_weights(backbone: str) -> bytes:
-    import timm
-
-    config = None if backbone.startswith(HUB) else timm.get_pretrained_cfg(backbone)
-    repository = backbone.removeprefix(HUB) if config is None else config.hf_hub_id
-    if not repository or "/" not in repository:
-        raise PipelineError(f"{backbone} has no weights on the hub. Pass a file as --weights.")
-    cure = "pass a .safetensors file as --weights"
-    return _download(repository, "model.safetensors", cure).read_bytes()
 
 
 def _from_timm(backbone: str) -> Published:
@@ -60,7 +47,7 @@ def _from_hub(backbone: str) -> Published:
     import timm
 
     cure = "name timm's architecture as --backbone and pass a .safetensors file as --weights"
-    path = _download(backbone.removeprefix(HUB), "config.json", cure)
+    path = download(backbone.removeprefix(HUB), "config.json", cure)
     try:
         config = json.loads(path.read_bytes())
         inputs = config.get("pretrained_cfg", config)  # Older repositories have one flat record.
@@ -76,20 +63,3 @@ def _from_hub(backbone: str) -> Published:
             f"{backbone} is a {architecture}, which timm {timm.__version__} lacks. Upgrade timm."
         )
     return Published(backbone, mean, std, architecture, arguments)
-
-
-def _download(repository: str, file: str, cure: str) -> Path:
-    """Fetch a file of OWNER/NAME or OWNER/NAME@REVISION once. After that, no network is needed."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    name, _, revision = repository.partition("@")
-    try:
-        cached = try_to_load_from_cache(name, file, revision=revision or None)
-        if isinstance(cached, str):
-            return Path(cached)
-        return Path(hf_hub_download(name, file, revision=revision or None))
-    except Exception as error:  # The hub's client raises its HTTP library's types too.
-        raise PipelineError(
-            f"Cannot download {file} of {repository} from huggingface.co ({type(error).__name__}). "
-            f"Check the name and the connection, run `hf auth login` for a gated model, or {cure}."
-        ) from error
