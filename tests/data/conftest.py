@@ -1,6 +1,6 @@
 import pytest
 
-from stages.data.datasets import load_dataset
+from stages.data.datasets import ReadOptions, load_dataset
 
 
 @pytest.fixture
@@ -12,6 +12,6 @@ def root(tmp_path):
 @pytest.fixture
 def load(tmp_path):
     def load(source, root=None, **options):
-        return load_dataset(str(source), root, tmp_path / "scratch", **options)
+        return load_dataset(str(source), root, tmp_path / "scratch", ReadOptions(**options))
 
     return load

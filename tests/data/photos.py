@@ -31,6 +31,32 @@ def write_photos(root, paths, first_seed=0):
     return write(root, {path: encoded(picture(n)) for n, path in enumerate(paths, first_seed)})
 
 
+def blot(box=(8, 8, 24, 20), level=255, format="PNG", size=(64, 48)):
+    """A mask's file: one rectangle on black."""
+    mask = Image.new("L", size)
+    mask.paste(level, box)
+    return encoded(mask, format)
+
+
+def write_masks(root, paths):
+    return write(root, dict.fromkeys(paths, blot()))
+
+
+def mask_files(dataset):
+    return {
+        photo.path: [
+            file.resolve().relative_to(dataset.root.parent).as_posix().partition("/")[2]
+            for file in mask.files
+        ]
+        for photo in dataset.photos
+        if (mask := photo.annotations and photo.annotations.mask)
+    }
+
+
+def boxes(dataset):
+    return {p.path: p.annotations.boxes for p in dataset.photos if p.annotations}
+
+
 def listed(dataset):
     return sorted((photo.path, photo.label, photo.split) for photo in dataset.photos)
 

@@ -42,6 +42,49 @@ def test_train_is_a_class_among_other_vehicles(load, root):
     assert listed(load(root)) == [("bus/a.jpg", "bus", None), ("train/b.jpg", "train", None)]
 
 
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "seg_{split}/{label}",
+        "seg_{split}/seg_{split}/{label}",
+        "{split}2017/{label}",
+        "{split}Set/{label}",
+        "{split}/images/{label}",
+        "images/{split}/{label}",
+        "chest_xray/{split}/{label}",
+        "{label}/{split}",
+    ],
+)
+def test_splits_are_not_taken_for_classes(load, root, layout):
+    wanted = [
+        (f"{layout.format(split=split, label=label)}/a.jpg", label, split)
+        for split in ("train", "test")
+        for label in ("cat", "dog")
+    ]
+    assert listed(load(write_photos(root, [path for path, _, _ in wanted]))) == sorted(wanted)
+
+
+@pytest.mark.parametrize(
+    "classes", [("steam_train", "toy_train"), ("test_tube", "train_car", "bus"), ("photos", "art")]
+)
+def test_classes_are_not_taken_for_splits(load, root, classes):
+    dataset = load(write_photos(root, [f"{name}/a.jpg" for name in classes]))
+    assert listed(dataset) == sorted((f"{name}/a.jpg", name, None) for name in classes)
+
+
+@pytest.mark.parametrize(
+    ("folders", "unlabelled"),
+    [
+        (["cat", "dog"], "Unlabeled"),
+        (["train/cat", "train/dog"], "test"),
+        (["seg_train/cat", "seg_test/cat"], "seg_pred/seg_pred"),
+    ],
+)
+def test_photos_may_have_no_label_yet(load, root, folders, unlabelled):
+    dataset = load(write_photos(root, [f"{folder}/a.jpg" for folder in [*folders, unlabelled]]))
+    assert [row for row in listed(dataset) if not row[1]] == [(f"{unlabelled}/a.jpg", None, None)]
+
+
 def test_a_group_spans_classes(load, root):
     write_photos(root, ["ill/ann/a.jpg", "well/ann/b.jpg", "well/c.jpg"])
     assert [p.group for p in load(root, group_by_folder=True).photos] == ["ann", "ann", None]
@@ -51,7 +94,19 @@ def test_a_group_spans_classes(load, root):
 @pytest.mark.parametrize(
     ("paths", "options", "message"),
     [
-        ([], {}, "no class folders"),
+        ([], {}, "no photos"),
+        (["train/a.jpg", "test/b.jpg"], {}, "splits, test, train, but no labels"),
+        (["images/train/a.jpg", "images/val/b.jpg"], {}, "splits.*no labels"),
+        (["train/images/a.jpg", "valid/images/b.jpg"], {}, "splits.*no labels"),
+        (["train_images/a.jpg", "test_images/b.jpg"], {}, "splits.*no labels"),
+        (["images_001/a.jpg", "images_002/b.jpg"], {}, "no class folders"),
+        (["train/a/1.jpg", "train/b/1.jpg", "held/a/2.jpg", "held/b/2.jpg"], {}, "but also held"),
+        (
+            ["nut/train/ok/a.jpg", "nut/test/ok/a.jpg", "pill/test/ok/a.jpg"],
+            {},
+            "several data sets",
+        ),
+        (["cat/a.jpg", "dog/b.jpg"], {"label_column": "dx"}, "--label-column is for tables"),
         (["a.jpg"], {}, "no class folders"),
         (["train/cat/a.jpg", "test/cat/b.jpg", "extra/c.jpg"], {}, "but also extra"),
         (["export/cat/a.jpg", "export/dog/b.jpg"], {}, "pass --dataset .*export"),

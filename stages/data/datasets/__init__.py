@@ -1,5 +1,6 @@
 """From what the user passes to `--dataset` to a list of labelled photos."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -15,15 +16,13 @@ from stages.data.datasets import (
     flowers102,
     food101,
     imagenet,
-    parquet,
     partimagenet,
     pets,
 )
 from stages.data.datasets.files import find_photos
-from stages.data.datasets.folder import load_folder
 from stages.data.datasets.model import Dataset, Photo, ReadOptions
+from stages.data.datasets.own import load_own
 from stages.data.datasets.published import Published
-from stages.data.datasets.text_table import load_text_table
 
 __all__ = ["NAMED", "Dataset", "Photo", "ReadOptions", "find_photos", "load_dataset"]
 
@@ -50,56 +49,42 @@ NAMED: dict[str, Callable[[Path | None, Path], Dataset]] = {
 }
 
 
-def load_dataset(
-    source: str,
-    root: Path | None,
-    scratch: Path,
-    options: ReadOptions | None = None,
-    *,
-    group_by_folder: bool = False,
-) -> Dataset:
-    """Load a named data set, a folder or a table. Photos that we make go under `scratch`."""
-    group_by_folder = options.group_by_folder if options else group_by_folder
+def load_dataset(source: str, root: Path | None, scratch: Path, options: ReadOptions) -> Dataset:
+    """Load a named data set, a folder or a label file. Photos that we make go under `scratch`."""
     root = root and root.expanduser().resolve()
     if source in NAMED:
-        dataset = _load_named(source, root, scratch.resolve())
+        dataset = _load_named(source, root, scratch.resolve(), options)
     else:
-        dataset = _load_path(source, root, scratch.resolve(), group_by_folder)
-    if group_by_folder and not any(photo.group for photo in dataset.photos):
+        dataset = load_own(_existing(source), root, scratch.resolve(), options)
+    if options.group_by_folder and not any(photo.group for photo in dataset.photos):
         raise PipelineError(
             f"--group-by-folder needs a folder laid out as CLASS/GROUP/PHOTO, and {source} is "
-            "not. Leave the flag out; a table names its groups in a group column."
+            "not. Leave the flag out; a table names its groups with --group-column."
         )
     _report_similar_labels(dataset)
     return dataset
 
 
-def _load_named(name: str, root: Path | None, scratch: Path) -> Dataset:
+def _load_named(name: str, root: Path | None, scratch: Path, options: ReadOptions) -> Dataset:
     if isinstance(NAMED[name], Published) and root is None and Path(name).is_dir():
         raise PipelineError(
             f"{name} is both a folder here and a published data set. Write --dataset ./{name} "
             "for your own photos, or give the published set's folder as --root."
         )
+    options.refuse_table_flags(f"{name} is a named data set")
     return NAMED[name](root, scratch)
 
 
-def _load_path(source: str, root: Path | None, scratch: Path, group_by_folder: bool) -> Dataset:
+def _existing(source: str) -> Path:
     path = Path(source).expanduser().absolute()
-    if not source or not path.exists():
+    if source and path.exists():
+        return path
+    if re.fullmatch(r"[\w-]*", source):
         raise PipelineError(
-            f"--dataset {source} is not a folder, a table or a data set's name. "
-            f"The names are {', '.join(NAMED)}."
+            f"--dataset {source} was not found: it is not a folder in {Path.cwd()}, nor a data "
+            f"set's name. The names are {', '.join(NAMED)}."
         )
-    if path.is_dir():
-        if root is not None:
-            raise PipelineError(f"--root is for named data sets and tables. {source} is a folder.")
-        path = path.resolve()
-    if shards := parquet.photo_shards(path):
-        return parquet.load_shards(path, shards, scratch)
-    if path.is_dir():
-        return load_folder(path, group_by_folder=group_by_folder)
-    load = parquet.load_path_table if path.suffix.lower() in parquet.SUFFIXES else load_text_table
-    return load(path, root or path.parent.resolve())
+    raise PipelineError(f"--dataset {source} was not found at {path}. Check the path.")
 
 
 def _report_similar_labels(dataset: Dataset) -> None:

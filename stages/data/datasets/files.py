@@ -1,7 +1,7 @@
 """Find the photos in a folder."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from cache.errors import PipelineError
@@ -15,9 +15,11 @@ PHOTO_SUFFIXES = (
 )
 # These would decode as TIFF, but only to the small preview inside them.
 RAW_SUFFIXES = (".arw", ".cr2", ".dng", ".nef", ".pef")
+# Some data sets have one of these for every photo, so they are not opened to find out.
+TEXT_SUFFIXES = (".csv", ".json", ".txt", ".xml")
 
 
-def _is_junk(name: str) -> bool:
+def is_junk(name: str) -> bool:
     """Whether a file or folder is hidden, or is one that operating systems leave behind."""
     return name.startswith(".") or name.lower() in JUNK
 
@@ -29,7 +31,7 @@ def walk(folder: Path) -> list[str]:
         if (real := os.path.realpath(path)) in above:
             return
         with os.scandir(path) as scan:
-            entries = [entry for entry in scan if not _is_junk(entry.name)]
+            entries = [entry for entry in scan if not is_junk(entry.name)]
         for entry in entries:
             if entry.is_dir():
                 yield from visit(entry.path, f"{prefix}{entry.name}/", above | {real})
@@ -44,16 +46,27 @@ def walk(folder: Path) -> list[str]:
         ) from error
 
 
-def photos_in(folder: Path) -> list[str]:
-    """The files below a folder that are named as photos or decode as one. Names the others."""
-    photos: list[str] = []
-    others: list[str] = []
-    for path in walk(folder):
-        is_photo = path.lower().endswith(PHOTO_SUFFIXES) or _decodes(folder / path)
-        (photos if is_photo else others).append(path)
+def is_photo_name(name: str) -> bool:
+    return name.lower().endswith(PHOTO_SUFFIXES)
+
+
+def is_photo(folder: Path, path: str) -> bool:
+    """Whether a file is named as a photo, or decodes as one."""
+    if is_photo_name(path):
+        return True
+    return not path.lower().endswith(RAW_SUFFIXES + TEXT_SUFFIXES) and _decodes(folder / path)
+
+
+def note_others(folder: Path, others: Collection[str]) -> None:
     if others:
         note(f"Leaving out {len(others):,} file(s) in {folder} that are not photos: {some(others)}")
-    return photos
+
+
+def photos_in(folder: Path) -> list[str]:
+    """The photos below a folder. Names the other files."""
+    found = {path: is_photo(folder, path) for path in walk(folder)}
+    note_others(folder, [path for path in found if not found[path]])
+    return [path for path in found if found[path]]
 
 
 def find_photos(paths: Iterable[Path]) -> list[Path]:
@@ -72,8 +85,6 @@ def find_photos(paths: Iterable[Path]) -> list[Path]:
 
 
 def _decodes(file: Path) -> bool:
-    if file.suffix.lower() in RAW_SUFFIXES:
-        return False
     try:
         return file.is_file() and bool(decode(file, short_side=1))
     except Unreadable:

@@ -8,6 +8,8 @@ from typing import Literal
 
 import numpy as np
 
+from cache.errors import PipelineError
+
 Split = Literal["train", "val", "test"]
 BACKGROUND, OBJECT, IGNORE = 0, 1, 255
 
@@ -44,10 +46,6 @@ class Annotations:
     mask: Mask | None = None  # BACKGROUND, OBJECT or IGNORE
     part_mask: Mask | None = None  # BACKGROUND, a part's number from 1, or IGNORE
 
-    @property
-    def box(self) -> Sequence[float] | None:
-        return self.boxes[0] if self.boxes else None
-
 
 @dataclass(frozen=True, slots=True)
 class Photo:
@@ -60,6 +58,7 @@ class Photo:
 
     @property
     def label(self) -> str | None:
+        """The labels as one text, for messages."""
         return None if self.labels is None else ";".join(self.labels)
 
 
@@ -87,3 +86,13 @@ class ReadOptions:
     group_column: str | None = None
     mask_column: str | None = None
     label_separator: str | None = None
+
+    @property
+    def table_flags(self) -> list[str]:
+        """The flags that were given and that only a table can use."""
+        given = [name for name, value in vars(self).items() if isinstance(value, str)]
+        return [f"--{name.replace('_', '-')}" for name in given]
+
+    def refuse_table_flags(self, because: str) -> None:
+        if flags := self.table_flags:
+            raise PipelineError(f"{flags[0]} is for tables, and {because}. Leave the flag out.")

@@ -3,36 +3,16 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
-from PIL import Image, ImageDraw
 
 from stages.console import note
 from stages.data.datasets.imagenet import class_names
-from stages.data.datasets.model import BACKGROUND, Annotations, Dataset, Mask, Photo, Split
+from stages.data.datasets.model import Annotations, Dataset, Mask, Photo, Split
+from stages.data.datasets.outlines import Outlines, encloses_area
 from stages.data.datasets.published import Published, lines
 
 AUTHORS_SPLIT = "train_test_split_pimagenet_ood.txt"
 SOURCE = "github.com/TACJu/PartImageNet"
-
-
-@dataclass(frozen=True)
-class _Outlines:
-    """One photo's parts: each part's number, and its polygon as x, y, x, y and so on."""
-
-    size: tuple[int, int]
-    polygons: list[tuple[int, list[float]]]
-
-    def parts(self, file: Path) -> np.ndarray:
-        mask = Image.new("L", self.size, BACKGROUND)
-        for part, polygon in self.polygons:
-            ImageDraw.Draw(mask).polygon(polygon, fill=part)
-        return np.asarray(mask)
-
-    def whole(self, file: Path) -> np.ndarray:
-        return self.parts(file) != BACKGROUND
 
 
 def read_ood(root: Path, scratch: Path) -> Dataset:
@@ -71,19 +51,20 @@ def read_seg(root: Path, scratch: Path) -> Dataset:
 def _read_coco(file: Path) -> Iterator[tuple[str, str, Annotations | None]]:
     """Each photo's file name, synset and masks. COCO's categories count from 0, and ours from 1."""
     coco = json.loads(file.read_bytes())
-    polygons: defaultdict[int, list[tuple[int, list[float]]]] = defaultdict(list)
+    polygons: defaultdict[int, list[tuple[int, list[list[float]]]]] = defaultdict(list)
     for part in coco["annotations"]:
         if not part.get("iscrowd"):
             polygons[part["image_id"]] += [
-                (part["category_id"] + 1, polygon)
-                for polygon in part["segmentation"]
-                if len(polygon) >= 6  # Some have two corners, and enclose nothing.
+                (part["category_id"] + 1, [polygon])
+                for polygon in filter(encloses_area, part["segmentation"])
             ]
     for image in coco["images"]:
         name = Path(image["file_name"]).name
-        outlines = _Outlines((image["width"], image["height"]), polygons[image["id"]])
-        truth = Annotations(mask=Mask(file, outlines.whole), part_mask=Mask(file, outlines.parts))
-        yield name, name.partition("_")[0], truth if outlines.polygons else None
+        outlines = Outlines((image["width"], image["height"]), polygons[image["id"]])
+        truth = Annotations(
+            mask=Mask(file, outlines.whole), part_mask=Mask(file, outlines.numbered)
+        )
+        yield name, name.partition("_")[0], truth if outlines.objects else None
 
 
 OOD = Published(

@@ -68,6 +68,6 @@ def matlab(file: Path) -> dict[str, Any]:
             raise ValueError(f"{file.name}: {error}") from error
 
 
-def matlab_box(x0: int, y0: int, x1: int, y1: int) -> tuple[int, int, int, int]:
+def matlab_box(x0: float, y0: float, x1: float, y1: float) -> tuple[float, float, float, float]:
     """The edges of a box that is given by its first and last pixels, counted from 1."""
-    return x0 - 1, y0 - 1, x1, y1
+    return max(x0 - 1, 0), max(y0 - 1, 0), x1, y1

@@ -1,0 +1,130 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+from cache.errors import PipelineError
+from stages.data.datasets.masks import read_mask
+from stages.data.datasets.model import IGNORE
+from tests.data.photos import blot, encoded, listed, mask_files, write, write_masks, write_photos
+
+SHAPE = np.zeros((48, 64), np.uint8)
+SHAPE[9:30, 13:41] = 1
+NOISE = np.random.default_rng(0).integers(0, 6, SHAPE.shape, np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("photo", "mask"),
+    [
+        ("{}/scan (1).png", "{}/scan (1)_mask.png"),
+        ("{}/1.png", "{}/mask_1.png"),
+        ("{}/1.jpg", "{}/1.png"),
+        ("{}/Imgs/1.jpg", "{}/Imgs/1.png"),
+        ("{}/images/1.png", "{}/masks/1.png"),
+        ("{}/1_Dermoscopic/1.bmp", "{}/1_lesion/1_lesion.bmp"),
+        ("{}/1.jpg", "masks/{}/1.png"),
+        ("image/{}/1.jpg", "ground_truth/{}/1_mask.png"),
+        ("Data/Images/{}/1.JPG", "Data/Masks/{}/1.png"),
+        ("train/{}/1.jpg", "train_masks/{}/1.png"),
+        ("{0}/{0}1.jpg", "Segmentations/{0}1_segmentation.png"),
+    ],
+)
+def test_masks_are_paired_and_never_photos(load, root, photo, mask):
+    classes = ["benign", "malignant"]
+    write_photos(root, map(photo.format, classes))
+    dataset = load(write_masks(root, map(mask.format, classes)))
+    assert [(p.path, p.label) for p in dataset.photos] == [(photo.format(c), c) for c in classes]
+    assert mask_files(dataset) == {photo.format(c): [mask.format(c)] for c in classes}
+
+
+def test_an_anomaly_set_keeps_its_masks_from_either_folder(load, root, capsys):
+    write_photos(root, ["train/good/000.png", "test/good/000.png", "test/crack/000.png"])
+    write_masks(root, ["ground_truth/crack/000_mask.png", "ground_truth/hole/000_mask.png"])
+    dataset = load(root)
+    assert len(dataset.photos) == 3
+    assert mask_files(dataset) == {"test/crack/000.png": ["ground_truth/crack/000_mask.png"]}
+    notes = capsys.readouterr().err
+    assert "no photo: ground_truth/hole/000_mask.png" in notes
+    assert f"--dataset {root / 'test'}" in notes
+    crack, good = load(root / "test").photos
+    assert crack.annotations.mask.values().any() and good.annotations is None
+
+
+def test_a_photos_masks_add_up(load, root):
+    write_photos(root, ["ill/a.png", "well/b.png"])
+    write(root, {"ill/a_mask.png": blot((0, 0, 2, 2)), "ill/a_mask_1.png": blot((1, 1, 3, 3))})
+    assert load(root).photos[0].annotations.mask.values().sum() == 7
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        ["mask/1.jpg", "no_mask/1.jpg", "bare/1.jpg"],
+        ["cat/1.jpg", "cat/1.png", "dog/1.jpg"],
+        ["cat/1.jpg", "cat/1_label.jpg", "dog/1.jpg"],
+    ],
+)
+def test_photos_that_are_named_like_masks_stay_photos(load, root, paths):
+    assert [row[0] for row in listed(load(write_photos(root, paths)))] == sorted(paths)
+
+
+@pytest.mark.parametrize(
+    "paths", [["gt/1.png", "lt/1.png"], ["seg_train/a/1.png", "seg_test/a/1.png"]]
+)
+def test_line_drawings_stay_photos(load, root, paths):
+    assert len(load(write_masks(root, paths)).photos) == 2
+
+
+def test_a_mask_that_fits_two_photos_is_refused(load, root):
+    write_masks(write_photos(root, ["cat/1.jpg", "dog/1.jpg"]), ["masks/1.png"])
+    with pytest.raises(
+        PipelineError, match=r"masks/1\.png could belong to.*cat/1\.jpg, dog/1\.jpg"
+    ):
+        load(root)
+
+
+def with_palette(indices, colours):
+    image = Image.fromarray(indices)
+    image.putpalette([value for index in range(256) for value in colours.get(index, (0, 0, 0))])
+    return image
+
+
+def two_levels(low, high):
+    return Image.fromarray(SHAPE * np.where(np.arange(64) < 20, low, high).astype(np.uint8))
+
+
+MASKS = {
+    "0/1": encoded(Image.fromarray(SHAPE), "PNG"),
+    "0/240": encoded(Image.fromarray(SHAPE * 240), "PNG"),
+    "one bit": encoded(Image.fromarray(SHAPE > 0), "PNG"),
+    "nearly 0/255": encoded(Image.fromarray(SHAPE * 250 + NOISE), "PNG"),
+    "JPEG": encoded(Image.fromarray(SHAPE * 255), quality=40),
+    "numbered": encoded(two_levels(1, 3), "PNG"),
+    "greys": encoded(two_levels(85, 255), "PNG"),
+    "16 bits": encoded(Image.fromarray(SHAPE * np.uint16(65535)), "PNG"),
+    "float": encoded(Image.fromarray(np.float32(SHAPE * 0.9 + 0.01)), "TIFF"),
+    "blue": encoded(Image.fromarray(SHAPE[..., None] * np.uint8([0, 0, 128])), "PNG"),
+    "opacity": encoded(Image.fromarray(SHAPE[..., None] * np.uint8([0, 0, 0, 255])), "PNG"),
+    "palette": encoded(with_palette(1 - SHAPE, {0: (255, 255, 255)}), "PNG"),
+}
+
+
+@pytest.mark.parametrize("kind", MASKS)
+def test_masks_are_read_however_they_were_saved(load, root, kind):
+    write(write_photos(root, ["ill/a.jpg", "well/b.jpg"]), {"ill/a.png": MASKS[kind]})
+    assert np.array_equal(load(root).photos[0].annotations.mask.values(), SHAPE)
+
+
+def test_empty_full_and_undecided_masks():
+    assert not read_mask(io.BytesIO(blot(level=0))).any()
+    assert read_mask(io.BytesIO(blot((0, 0, 64, 48)))).all()
+    voc = with_palette(SHAPE, {1: (128, 0, 0), 255: (224, 224, 192)})
+    ImageDraw.Draw(voc).point((0, 0), 255)
+    values = read_mask(io.BytesIO(encoded(voc, "PNG")))
+    assert values[0, 0] == IGNORE and np.array_equal(values[1:], SHAPE[1:])
+
+
+def test_a_mask_with_no_zero_is_not_read_as_all_object():
+    with pytest.raises(ValueError, match="from 1 to 2"):
+        read_mask(io.BytesIO(encoded(Image.fromarray(SHAPE + 1), "PNG")))
