@@ -186,6 +186,8 @@ def test_the_voc_devkit_layout(load, root):
         ({"a.xml": '<!DOCTYPE a [<!ENTITY b "cat">]>' + voc("&b;")}, "DOCTYPE"),
         ({"x.json": coco(["a.jpg"], [(0, 0, {})])[:-5]}, "not valid JSON"),
         ({"x.json": coco(["a.jpg"], [(0, 7, {})])}, "unlisted categories: 7"),
+        ({"x.json": coco(["a.jpg"], [(0, 0, {})], [None])}, "no name: 0"),
+        ({"x.json": coco(["a.jpg"], [(0, 0, {"bbox": [np.nan, 0, 1, 1]})])}, "coordinate nan"),
         ({"x.json": coco([{}], [(0, 0, {})])}, "lacks 'file_name'"),
         ({"x.json": coco(["a.jpg"], [])}, "no labels"),
         ({"x.json": coco(["z.jpg"], [(0, 0, {})])}, "names no photo"),

@@ -84,6 +84,13 @@ def test_a_mask_that_fits_two_photos_is_refused(load, root):
         load(root)
 
 
+def test_a_mask_is_not_given_to_a_namesake_in_another_split(load, root):
+    write_photos(root, ["train/cat/1.jpg", "test/cat/1.jpg", "test/cat/2.jpg"])
+    write_masks(root, ["train_masks/cat/1.png", "train_masks/cat/2.png"])
+    assert mask_files(load(root)) == {"train/cat/1.jpg": ["train_masks/cat/1.png"]}
+    assert not mask_files(load(root / "test"))
+
+
 def with_palette(indices, colours):
     image = Image.fromarray(indices)
     image.putpalette([value for index in range(256) for value in colours.get(index, (0, 0, 0))])
@@ -99,6 +106,7 @@ MASKS = {
     "0/240": encoded(Image.fromarray(SHAPE * 240), "PNG"),
     "one bit": encoded(Image.fromarray(SHAPE > 0), "PNG"),
     "nearly 0/255": encoded(Image.fromarray(SHAPE * 250 + NOISE), "PNG"),
+    "0, 1 and 255": encoded(Image.fromarray(np.maximum(SHAPE * 255, NOISE % 2)), "PNG"),
     "JPEG": encoded(Image.fromarray(SHAPE * 255), quality=40),
     "numbered": encoded(two_levels(1, 3), "PNG"),
     "greys": encoded(two_levels(85, 255), "PNG"),
@@ -116,12 +124,16 @@ def test_masks_are_read_however_they_were_saved(load, root, kind):
     assert np.array_equal(load(root).photos[0].annotations.mask.values(), SHAPE)
 
 
-def test_empty_full_and_undecided_masks():
+def test_empty_and_full_masks():
     assert not read_mask(io.BytesIO(blot(level=0))).any()
     assert read_mask(io.BytesIO(blot((0, 0, 64, 48)))).all()
-    voc = with_palette(SHAPE, {1: (128, 0, 0), 255: (224, 224, 192)})
-    ImageDraw.Draw(voc).point((0, 0), 255)
-    values = read_mask(io.BytesIO(encoded(voc, "PNG")))
+
+
+@pytest.mark.parametrize("mode", ["L", "P"])
+def test_255_is_undecided_beside_numbered_objects(mode):
+    image = Image.fromarray(SHAPE).convert(mode)
+    ImageDraw.Draw(image).point((0, 0), 255)
+    values = read_mask(io.BytesIO(encoded(image, "PNG")))
     assert values[0, 0] == IGNORE and np.array_equal(values[1:], SHAPE[1:])
 
 

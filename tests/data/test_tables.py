@@ -131,9 +131,9 @@ def test_root_says_where_the_photos_are(load, root, tmp_path):
 
 
 def test_unread_columns_and_lookalike_labels_are_named(load, root, capsys):
-    load(write(root, {"t.csv": "path,label,patient\na,Cat,1\nb,cat,2\n"}) / "t.csv")
+    load(write(root, {"t.csv": "path,label,patient\na,Cat.,1\nb,cat,2\n"}) / "t.csv")
     notes = capsys.readouterr().err
-    assert "patient" in notes and "'Cat' and 'cat'" in notes
+    assert "patient" in notes and "'Cat.' and 'cat'" in notes
 
 
 def write_shard(file, seeds, classes):
@@ -236,6 +236,8 @@ PETS = [("images/001.jpg", "cat", None), ("images/002.png", "Fish Crow", None)]
         ("t.csv", "id,Scan,label\n7,001.JPG,cat\n8,002.png,Fish Crow\n"),
         ("t.csv", "path,label\nC:\\me\\images\\001.jpg,cat\n/kaggle/images/002.png,Fish Crow\n"),
         ("t.csv", "image,cat,Fish Crow,UNK\n001,1.0,0.0,0.0\n002,0.0,1.0,0.0\n"),
+        ("t.csv", "image,cat,Fish Crow\n001,1.000e+00,0.000e+00\n002,0.000e+00,1.000e+00\n"),
+        ("t.csv", "id,label\n001,cat\n002,Fish Crow\n" + "A long footnote. " * 20),
         ("t.csv", "001,cat\n002,Fish Crow\n"),
         ("t.csv", "My pets\ncat;001.jpg\nFish Crow;002.png\n"),
         ("t.txt", "images/001.jpg cat\nimages/002.png   Fish Crow\n"),
@@ -316,7 +318,7 @@ def test_a_doubtful_separator_is_asked_for(load, root, cells, separator):
 
 
 def test_one_hot_rows_tell_nothing_there_from_not_labelled(load, root):
-    text = "file,mask,cap\na.jpg,1,0\nb.jpg,0,0\nc.jpg,,\n"
+    text = "file,mask,cap\na.jpg,1,0\nb.jpg,0,0\nc.jpg,,0\n"
     dataset = load(write(root, {"t.csv": text}) / "t.csv")
     assert [photo.labels for photo in dataset.photos] == [("mask",), ("nothing",), None]
     dataset = load(write(root, {"t.csv": text + "d.jpg,1,1\n"}) / "t.csv")

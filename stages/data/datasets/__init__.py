@@ -1,6 +1,7 @@
 """From what the user passes to `--dataset` to a list of labelled photos."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -90,8 +91,8 @@ def _existing(source: str) -> Path:
 def _report_similar_labels(dataset: Dataset) -> None:
     spellings = defaultdict(list)
     for label in sorted({label for photo in dataset.photos for label in photo.labels or ()}):
-        spellings[" ".join(label.casefold().split())].append(repr(label))
+        spellings[
+            " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+        ].append(repr(label))
     if similar := [" and ".join(labels) for labels in spellings.values() if len(labels) > 1]:
-        note(
-            f"These labels differ only in case or spaces, and are separate classes: {some(similar)}"
-        )
+        note(f"These labels are spelt almost alike, but are separate classes: {some(similar)}")

@@ -9,7 +9,7 @@ from stages.data.datasets.model import BACKGROUND, IGNORE, OBJECT
 
 NEARLY_BLACK = 32
 MAX_FLAT_LEVELS = 16  # A mask with more has soft edges or compression noise.
-VOC_VOID = [224, 224, 192]  # The colour of Pascal VOC's undecided pixels, number 255.
+MIN_SOLID = 0.9  # The share of an object's pixels that equal the next one. Noise has less.
 
 
 def read_values(file: Path) -> np.ndarray:
@@ -21,11 +21,10 @@ def read_values(file: Path) -> np.ndarray:
 def read_mask(file: Path) -> np.ndarray:
     """A user's mask, in which whatever is not black or nearly black is the object."""
     image = _upright(file)
+    if image.mode in ("L", "P") and _has_undecided(numbers := np.asarray(image)):
+        return np.select([numbers == 255, numbers > 0], [IGNORE, OBJECT], BACKGROUND)
     levels = _levels(image)
-    values = np.where(levels > _threshold(levels), OBJECT, BACKGROUND).astype(np.uint8)
-    if image.mode == "P" and (image.getpalette() or [])[3 * 255 :] == VOC_VOID:
-        values[np.asarray(image) == 255] = IGNORE
-    return values
+    return np.where(levels > _threshold(levels), np.uint8(OBJECT), np.uint8(BACKGROUND))
 
 
 def looks_like_mask(file: Path) -> bool:
@@ -44,6 +43,15 @@ def looks_like_mask(file: Path) -> bool:
 def _upright(file: Path) -> Image.Image:
     with Image.open(file) as image:
         return ImageOps.exif_transpose(image)
+
+
+def _has_undecided(numbers: np.ndarray) -> bool:
+    """Whether objects have small numbers and 255 means undecided, as in Pascal VOC."""
+    if numbers.min() > 0 or numbers.max() < 255:
+        return False
+    is_object = (numbers > 0) & (numbers < 255)
+    n_solid = (is_object[:, 1:] & (numbers[:, 1:] == numbers[:, :-1])).sum()
+    return bool(n_solid > MIN_SOLID * is_object.sum() and numbers[is_object].max() <= NEARLY_BLACK)
 
 
 def _levels(image: Image.Image) -> np.ndarray:

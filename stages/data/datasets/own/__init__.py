@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cache.errors import PipelineError
-from stages.console import note
+from stages.console import note, some
 from stages.data.datasets.files import is_photo, walk
 from stages.data.datasets.model import Annotations, Dataset, Photo, ReadOptions
 from stages.data.datasets.names import safe_name
@@ -12,7 +12,7 @@ from stages.data.datasets.own import shards
 from stages.data.datasets.own.beside import label_photos
 from stages.data.datasets.own.finder import Finder
 from stages.data.datasets.own.label_files import read_label_file
-from stages.data.datasets.own.mask_files import MaskFiles, find_masks, pictures_near
+from stages.data.datasets.own.mask_files import MaskFiles, find_masks
 from stages.data.datasets.own.tables.parquet import is_parquet
 
 NOTHING = "nothing"
@@ -34,10 +34,10 @@ def _load_file(file: Path, root: Path, scratch: Path, options: ReadOptions) -> D
         raise PipelineError(f"--root {root} was not found, or is not a folder. Check the path.")
     if is_parquet(file.name) and shards.holds_photos(file, root, options):
         return _dataset(file.stem, *shards.unpack(file, [file], scratch, options))
-    photos = read_label_file(file, Finder(root), options)
+    finder = Finder(root)
+    photos = read_label_file(file, finder, options)
     if not any(photo.annotations and photo.annotations.mask for photo in photos):
-        paths = [photo.path for photo in photos]
-        photos = _with_masks(photos, find_masks(root, pictures_near(root, paths)))
+        photos = _with_masks(photos, finder.mask_files([photo.path for photo in photos]))
     return _dataset(file.stem, root, photos)
 
 
@@ -66,6 +66,8 @@ def _with_masks(photos: list[Photo], masks: MaskFiles) -> list[Photo]:
         return replace(photo, annotations=Annotations(truth.boxes, mask=masks.of[photo.path]))
 
     masks.report()
+    if listed := [photo.path for photo in photos if photo.path in masks.files]:
+        note(f"These are listed as photos, but look like masks: {some(listed)}")
     return list(map(with_mask, photos))
 
 

@@ -9,8 +9,9 @@ from cache.errors import PipelineError
 from stages.console import note, some
 from stages.data.datasets.model import OBJECT, Annotations, Mask, Photo, ReadOptions
 from stages.data.datasets.outlines import Outlines
-from stages.data.datasets.own.entries import Entry, NoLabels, label_set, merge, refuse
+from stages.data.datasets.own.entries import Entry, NoLabels, coordinate, label_set, merge, refuse
 from stages.data.datasets.own.finder import Finder
+from stages.data.datasets.own.tables.table import as_text
 
 EMPTY = "empty"  # COCO Camera Traps' category for a frame that was seen to hold nothing.
 GROUP_FIELDS = ("location", "seq_id")
@@ -33,7 +34,8 @@ def read_coco(file: Path, coco: Record, finder: Finder, options: ReadOptions) ->
 
 
 def _entries(file: Path, coco: Record, finder: Finder, group_field: str | None) -> list[Entry]:
-    names = {str(category["id"]): str(category["name"]) for category in coco["categories"]}
+    names = {str(category["id"]): as_text(category["name"]) for category in coco["categories"]}
+    refuse(file, "categories with no name", [id for id in names if not names[id]], "Name them.")
     objects = _objects_by_image(file, coco, names)
     images = [image for image in coco["images"] if not image.get("corrupt")]
     if n_corrupt := len(coco["images"]) - len(images):
@@ -73,7 +75,7 @@ def _groups(file: Path, images: list[Record], chosen: str | None) -> list[str | 
     """Each image's location, or its sequence if it has none or the whole set has only one."""
 
     def values(field: str) -> list[str | None]:
-        return [None if image.get(field) in (None, "") else str(image[field]) for image in images]
+        return [as_text(image.get(field)) or None for image in images]
 
     if chosen is not None:
         if not any(groups := values(chosen)):
@@ -100,7 +102,7 @@ def _truth(file: Path, image: Record, objects: list[Record]) -> Annotations | No
 
 def _box(image: Record, item: Record) -> tuple[float, float, float, float] | None:
     if item.get("bbox"):
-        x, y, width, height = map(float, item["bbox"])
+        x, y, width, height = map(coordinate, item["bbox"])
     elif item.get("bbox_relative") and "width" in image:
         scales = (image["width"], image["height"]) * 2
         x, y, width, height = (a * b for a, b in zip(item["bbox_relative"], scales, strict=True))

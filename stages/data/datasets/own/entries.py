@@ -1,5 +1,6 @@
 """What label files share: they are read as entries, which are then checked against each other."""
 
+import math
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -25,6 +26,12 @@ class Entry(NamedTuple):
 def label_set(names: Iterable[str]) -> tuple[str, ...]:
     """macOS and Linux spell accents differently; a class is the same in both."""
     return tuple(sorted({unicodedata.normalize("NFC", name.strip()) for name in names} - {""}))
+
+
+def coordinate(value: str | float) -> float:
+    if not math.isfinite(number := float(value)):
+        raise ValueError(f"a box has the coordinate {value}")
+    return number
 
 
 def refuse(source: Path, fault: str, culprits: Collection[str], cure: str) -> None:

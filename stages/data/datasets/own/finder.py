@@ -7,14 +7,14 @@ import posixpath
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from cache.errors import PipelineError
 from stages.console import some
 from stages.data.datasets.files import is_photo_name, walk
 from stages.data.datasets.names import split_in
-from stages.data.datasets.own.mask_files import find_masks
+from stages.data.datasets.own.mask_files import MaskFiles, find_masks, pictures_near
 
 
 class Finder:
@@ -26,21 +26,25 @@ class Finder:
         """`files` lists those to search, by default the photos below `root`. With `beside`, names
         start from their label file's folder, not from `root`."""
         self.root = root
-        self._files = files or partial(_photos, root)
+        self._files = files or self._photos
+        self._masks: MaskFiles | None = None
         self._beside = beside
 
     def find(self, names: Sequence[str], label_file: Path) -> list[str]:
         """Each name's path, or the name itself if it has none, for the catalogue to report."""
-        origin = self.origin(label_file)
+        origin = self._origin(label_file)
         base = posixpath.dirname(origin) if self._beside else ""
         paths = [self._as_written(name, base) for name in names]
-        is_there = [os.path.isfile(f"{self.root}/{path}") for path in paths]
+        is_there = list(map(self.has, paths))
         # Where most names are right as written, another folder's file is no stand-in for the rest.
         anywhere = sum(is_there) * 2 < len(paths)
         return [
             path if there else self._look_again(name, path, origin, anywhere) or path
             for name, path, there in zip(names, paths, is_there, strict=True)
         ]
+
+    def has(self, path: str) -> bool:
+        return os.path.isfile(f"{self.root}/{path}")
 
     def search(self, name: str, origin: str) -> str | None:
         """The file that a name stands for. Of several, it is the nearest to the label file."""
@@ -51,13 +55,22 @@ class Finder:
         found = beside or self._by_tail.get(key) or next(longer, [])
         return _nearest(name, _with_suffix_of(name, found), origin)
 
-    def origin(self, label_file: Path) -> str:
+    def _origin(self, label_file: Path) -> str:
         inside = label_file.is_relative_to(self.root)
         return label_file.relative_to(self.root).as_posix() if inside else label_file.name
 
-    def for_masks(self, photos: Sequence[str]) -> "Finder":
+    def excluding(self, photos: Sequence[str]) -> "Finder":
         """A finder of the pictures that are not these photos."""
         return Finder(self.root, lambda: sorted({*_pictures(self.root)} - {*photos}), self._beside)
+
+    def mask_files(self, photos: Sequence[str]) -> MaskFiles:
+        """The masks that lie near these photos. A search for the photos has found them already."""
+        return self._masks or find_masks(self.root, pictures_near(self.root, photos))
+
+    def _photos(self) -> list[str]:
+        pictures = _pictures(self.root)
+        self._masks = find_masks(self.root, pictures)
+        return [path for path in pictures if path not in self._masks.files]
 
     def _look_again(self, name: str, path: str, origin: str, anywhere: bool) -> str | None:
         if anywhere:
@@ -97,12 +110,6 @@ def _pictures(root: Path) -> list[str]:
     ]
 
 
-def _photos(root: Path) -> list[str]:
-    pictures = _pictures(root)
-    masks = find_masks(root, pictures).files
-    return [path for path in pictures if path not in masks]
-
-
 def _key(name: str) -> str:
     """A path without what spreadsheets and other systems lose: case, extension, leading zeros."""
     name = posixpath.normpath(unicodedata.normalize("NFC", name).replace("\\", "/")).casefold()
@@ -119,6 +126,8 @@ def _tails(path: str) -> Iterator[str]:
 
 def _with_suffix_of(name: str, paths: list[str]) -> list[str]:
     """The paths with the name's extension, if it has one that any of them share."""
+    if len(paths) < 2:
+        return paths
     suffix = posixpath.splitext(name)[1].lower()
     return [path for path in paths if path.lower().endswith(suffix)] or paths
 

@@ -16,7 +16,7 @@ from cache.errors import PipelineError
 from stages.console import note, some
 from stages.data.datasets.files import is_junk, is_photo_name, walk
 from stages.data.datasets.masks import looks_like_mask, read_mask
-from stages.data.datasets.model import Mask
+from stages.data.datasets.model import Mask, Split
 from stages.data.datasets.names import says_photos, split_in, words
 
 SURE_WORDS = ("mask", "masks", "groundtruth", "truth", "segmentation", "segmentations")
@@ -172,12 +172,12 @@ class _Photos:
         self._below = defaultdict(list)
         places = {_twin_place(mask) for mask in masks}
         for photo in photos if masks else ():
-            path, folders, stem = photo.path, photo.folders, _whole_stem(photo)
-            self._beside[folders, stem].append(path)
+            folders, stem = photo.folders, _whole_stem(photo)
+            self._beside[folders, stem].append(photo)
             for n in places:
-                self._below[folders[:n], stem].append(path)
+                self._below[folders[:n], stem].append(photo)
                 for rest in {folders[n:], folders[n + 1 :]}:
-                    self._twinned[folders[:n], rest, stem].append(path)
+                    self._twinned[folders[:n], rest, stem].append(photo)
 
     def owner(self, mask: _File) -> str | None:
         """The photo beside the mask, in the same place in a twin folder, or below a flat one."""
@@ -189,7 +189,7 @@ class _Photos:
                 or self._twinned.get((above, rest, stem))
                 or (not rest and self._below.get((above, stem)))
             ):
-                return _only(mask, found, twin)
+                return _only(mask, found, split_in(twin))
         return None
 
 
@@ -204,12 +204,12 @@ def _whole_stem(file: _File) -> str:
     return name.rpartition(".")[0] if file.extension else name
 
 
-def _only(mask: _File, photos: list[str], twin: str) -> str:
-    if len(photos) > 1 and (split := split_in(twin)):
-        photos = [path for path in photos if split_in(path.rpartition("/")[0]) == split] or photos
+def _only(mask: _File, found: list[_File], split: Split | None) -> str | None:
+    """A mask in `train_masks` is not of a photo in `test`."""
+    photos = [f.path for f in found if not split or split_in("/".join(f.folders)) in (split, None)]
     if len(photos) > 1:
         raise PipelineError(
             f"The mask {mask.path} could belong to any of {some(photos)}. Give the masks the same "
             "subfolders as the photos, or name them in a table's mask column."
         )
-    return photos[0]
+    return photos[0] if photos else None

@@ -34,9 +34,8 @@ def holds_photos(file: Path, root: Path, options: ReadOptions) -> bool:
     if first is None:
         return True
     names = [str(name) for cells in first.columns for name in cells.to_pylist() if name is not None]
-    if "thumb" in plain(column) or any(
-        (root / p).is_file() for p in Finder(root).find(names, file)
-    ):
+    finder = Finder(root)
+    if "thumb" in plain(column) or any(map(finder.has, finder.find(names, file))):
         return False
     try:
         return bool(decode(next(filter(None, _stored(file, column)), b""), short_side=1))

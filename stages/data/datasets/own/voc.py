@@ -9,7 +9,7 @@ from cache.errors import PipelineError
 from stages.console import note, some
 from stages.data.datasets.model import Annotations, Photo, Split
 from stages.data.datasets.names import split_named
-from stages.data.datasets.own.entries import label_set
+from stages.data.datasets.own.entries import coordinate, label_set
 from stages.data.datasets.own.finder import Finder
 from stages.data.datasets.own.tables.text import read_text
 from stages.data.datasets.published import matlab_box
@@ -63,7 +63,7 @@ def _read(file: Path) -> tuple[str, tuple[str, ...], list[Sequence[float]]] | No
             return None
         objects = tree.findall("object")  # Not their parts, such as a person's hands.
         boxes: list[Sequence[float]] = [
-            matlab_box(*(float(_text(box, corner)) for corner in CORNERS))
+            matlab_box(*(coordinate(_text(box, corner)) for corner in CORNERS))
             for box in tree.findall("object/bndbox")
         ]
         labels = label_set(_text(item, "name") for item in objects)

@@ -46,7 +46,7 @@ def read_boxes(table: Table, columns: BoxColumns) -> list[list[Box]]:
     cells = zip(*(table.columns[n] for n in columns.positions), strict=True)
     rows = list(map(_quadruples, cells))
     faulty = [place for place, row in zip(table.places, rows, strict=True) if row is None]
-    cure = f"Correct them, or rename {table.names(columns.positions)} to go on without boxes."
+    cure = f"Write numbers as 1200.5, or rename {table.names(columns.positions)} to have no boxes."
     refuse(table.file, "boxes that are not four numbers", faulty, cure)
     if doubt := _doubt([box for row in rows for box in row or ()], columns.has_sizes):
         note(f"Not reading the boxes in {table.file}, which {doubt}.")
@@ -63,7 +63,7 @@ def read_boxes(table: Table, columns: BoxColumns) -> list[list[Box]]:
         for place, row in zip(table.places, boxes, strict=True)
         if any(x1 < x0 or y1 < y0 for x0, y0, x1, y1 in row)
     ]
-    refuse(table.file, "boxes that end before they start", inverted, cure)
+    refuse(table.file, "boxes that end before they start", inverted, "Swap their corners.")
     return [list(filter(_has_area, row)) for row in boxes]
 
 

@@ -3,6 +3,7 @@
 import ast
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from itertools import compress
 
 from cache.errors import PipelineError
@@ -11,10 +12,7 @@ from stages.data.datasets.names import plain
 from stages.data.datasets.own.entries import UNLABELLED_NAMES, label_set, refuse
 from stages.data.datasets.own.tables.table import Table, as_text
 
-TICKS = {
-    **dict.fromkeys(("1", "1.0", "1.00", "1,0", "true", "yes"), True),
-    **dict.fromkeys(("0", "0.0", "0.00", "0,0", "false", "no", ""), False),
-}
+WORDS_FOR_NUMBERS = {"true": 1, "yes": 1, "false": 0, "no": 0, "": 0}
 LIST_SEPARATORS = (";", "|")  # Rare in a class's name.
 WORD_SEPARATORS = (",", "/", "+", " ")  # Common in one.
 NO_SEPARATOR = "none"
@@ -41,11 +39,11 @@ def read_labels(table: Table, positions: Sequence[int], separator: str | None) -
 
 
 def one_hot_columns(table: Table, free: Sequence[int]) -> list[int]:
-    """The columns that are mostly 0 and 1, if there are several. Reading them refuses the rest."""
+    """The columns that are mostly 0, 1 or -1 for "uncertain", if there are several."""
 
     def is_ticked(cells: Sequence[str]) -> bool:
-        filled = [cell.lower() for cell in cells if cell]
-        return sum(cell in TICKS or cell in ("-1", "-1.0") for cell in filled) > len(filled) * 2 / 3
+        numbers = [_number(cell) for cell in cells if cell]
+        return sum(number in (-1, 0, 1) for number in numbers) > len(numbers) * 2 / 3
 
     found = [n for n in free if is_ticked(table.columns[n])]
     return found if len(found) > 1 else []
@@ -59,20 +57,29 @@ def _one_hot(table: Table, positions: Sequence[int]) -> list[Labels]:
             f"{place} ({table.header[n]} is {cell!r})"
             for n in positions
             for place, cell in zip(table.places, table.columns[n], strict=True)
-            if cell.lower() not in TICKS
+            if _number(cell) not in (0, 1)
         ],
         "Change them, or list the label columns as --label-column A,B,C.",
     )
     names = [table.header[n] for n in positions]
 
     def labels(row: tuple[str, ...]) -> Labels:
-        ticked = label_set(compress(names, (TICKS[cell.lower()] for cell in row)))
-        is_unlabelled = not any(row) or any(name.lower() in UNLABELLED_NAMES for name in ticked)
-        return None if is_unlabelled else ticked
+        ticked = label_set(compress(names, map(_number, row)))
+        if not ticked:
+            return () if all(row) else None
+        return None if any(name.lower() in UNLABELLED_NAMES for name in ticked) else ticked
 
     rows = list(zip(*(table.columns[n] for n in positions), strict=True))
     known = {row: labels(row) for row in set(rows)}
     return [known[row] for row in rows]
+
+
+@lru_cache(maxsize=256)
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return WORDS_FOR_NUMBERS.get(cell.lower())
 
 
 def _as_list(cell: str) -> list[str] | None:

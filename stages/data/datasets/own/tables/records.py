@@ -35,6 +35,8 @@ def read_json(file: Path, content: object) -> Table:
 
 
 def _table(file: Path, records: dict[str, Any]) -> Table:
+    if not records:
+        raise NoLabels(f"{file} is empty. Give it a record for each photo, such as {EXAMPLE}.")
     for place, record in records.items():
         if not isinstance(record, dict):
             raise PipelineError(f"{file} has no record at {place}. Write one such as {EXAMPLE}.")

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from pathlib import Path
 
-from stages.console import note
+from stages.console import note, some
+from stages.data.datasets.files import is_photo_name
 from stages.data.datasets.masks import read_mask
 from stages.data.datasets.model import Annotations, Mask, Photo, ReadOptions, Split
 from stages.data.datasets.names import split_named
@@ -54,14 +55,27 @@ def _entries(table: Table, columns: Columns, finder: Finder, options: ReadOption
     labels = read_labels(table, columns.labels, options.label_separator)
     splits = _splits(table, cells(columns.split), labels)
     paths = finder.find(cells(columns.path), table.file)
-    masks = _masks(table, cells(columns.mask), finder.for_masks(paths))
+    masks = _masks(table, cells(columns.mask), finder.excluding(paths))
     boxes = read_boxes(table, columns.boxes) if columns.boxes else [[]] * len(paths)
     truths = [
         Annotations(box or None, mask=mask) if box or mask else None
         for box, mask in zip(boxes, masks, strict=True)
     ]
     groups = [cell or None for cell in cells(columns.group)]
-    return list(map(Entry, table.places, map(Photo, paths, labels, splits, groups, truths)))
+    entries = list(map(Entry, table.places, map(Photo, paths, labels, splits, groups, truths)))
+    return _without_remarks(table, entries, finder)
+
+
+def _without_remarks(table: Table, entries: list[Entry], finder: Finder) -> list[Entry]:
+    """A row with no label that names no photo is a total or a footnote."""
+    remarks = {
+        where: f"{where} ({photo.path!r})"
+        for where, photo in entries
+        if photo.labels is None and not is_photo_name(photo.path) and not finder.has(photo.path)
+    }
+    if remarks:
+        note(f"Leaving out rows of {table.file} with no photo or label: {some(remarks.values())}")
+    return [entry for entry in entries if entry.where not in remarks]
 
 
 def _check_cells(table: Table, columns: Columns, used: list[int]) -> None:
@@ -69,7 +83,7 @@ def _check_cells(table: Table, columns: Columns, used: list[int]) -> None:
         return list(compress(table.places, map(is_faulty, table.columns[position])))
 
     broken = [place for n in used for place in places(n, lambda cell: "\n" in cell)]
-    cure = "Check that every quotation mark is closed."
+    cure = "Remove the line break, or close the quotation mark before it."
     refuse(table.file, "a cell that runs on into the next line", broken, cure)
     pathless = places(columns.path, lambda cell: not cell)
     refuse(table.file, "no path", pathless, "Fill it in or delete the row.")
