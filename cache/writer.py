@@ -1,7 +1,7 @@
 """Open a cache for writing, and publish it once its chunks are written."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
@@ -33,11 +33,14 @@ SPARE_IMAGES = f"{EXTRAS}/images.parquet"
 
 
 @contextmanager
-def writing(store: Store, header: Header) -> Iterator["Writer"]:
-    """Lock a cache that matches `header`, making it if the place is empty."""
-    _matching_header(store, header)  # Before the lock, which would leave a file behind.
+def writing(store: Store, header: Header, revisable: Collection[str] = ()) -> Iterator["Writer"]:
+    """Lock a cache that matches `header`, making it if the place is empty.
+
+    The `revisable` fields of its identity may differ: see `Writer.revise`.
+    """
+    _matching_header(store, header, revisable)  # Before the lock, which would leave a file behind.
     with store.lock():
-        found = _matching_header(store, header)
+        found = _matching_header(store, header, revisable)
         if found is None:
             store.write(HEADER, header.to_bytes())
         store.remove(list(filter(is_partial, store.entries())))
@@ -51,6 +54,10 @@ class Writer:
         self.header = header
         self.inventory = take_inventory(store, header)
         self._attached: dict[str, str] = {}
+
+    def revise(self, identity: dict[str, Any]) -> None:
+        """Publish under another identity. Every row that it would change must have a new key."""
+        self.header = replace(self.header, identity=identity)
 
     def recall(self, name: str) -> pa.Table | None:
         """Return a table that an earlier run left, unless it is missing or damaged."""
@@ -113,7 +120,7 @@ class Writer:
             self.store.remove([chunk.receipt, *(shard.name for shard in shards)])
 
 
-def _matching_header(store: Store, wanted: Header) -> Header | None:
+def _matching_header(store: Store, wanted: Header, revisable: Collection[str]) -> Header | None:
     """Return nothing where `wanted` may go: a vacant place, or a cache with no work in it."""
     found = Header.load(store)
     if found is None:
@@ -127,7 +134,7 @@ def _matching_header(store: Store, wanted: Header) -> Header | None:
     if changes := [
         f"{key} {old.get(key)}, not {new.get(key)}"
         for key in old | new
-        if old.get(key) != new.get(key)
+        if key not in revisable and old.get(key) != new.get(key)
     ]:
         if not any(name == MANIFEST or Chunk.of_receipt(name) for name in store.entries()):
             return None

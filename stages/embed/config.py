@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from cache.errors import PipelineError
 from stages.images.encoding import Size
+from stages.images.reading import NAMED_RANGES
+from stages.images.scaling import Range
 from stages.settings import check_settings, setting
 
 MIN_SIDE, MAX_SIDE = 16, 4096
@@ -19,6 +21,11 @@ class EmbedConfig:
     group_column: str | None = setting(None, "The heading of what must stay in one split.")
     mask_column: str | None = setting(None, "The heading of a table's mask files.")
     label_separator: str | None = setting(None, "What stands between a photo's several labels.")
+    pixel_range: str | None = setting(
+        None, "Black and white in deep photos, as in 0:4095, or per-file. By default, chosen."
+    )
+    page: int = setting(1, "The page or frame to use, of files that have several.", min=1)
+    bands: str | int | None = setting(None, "A TIFF's bands to use: one, or three as in 4,3,2.")
     backbone: str = setting(
         "vit_small_patch14_dinov2.lvd142m", "A timm model, or hf-hub:OWNER/NAME."
     )
@@ -54,7 +61,7 @@ class EmbedConfig:
 
     def __post_init__(self) -> None:
         check_settings(self)
-        _ = self.view_size
+        _ = self.view_size, self.given_range, self.band_numbers
 
     @property
     def view_size(self) -> Size:
@@ -66,3 +73,26 @@ class EmbedConfig:
                 f"each, not {self.size!r}."
             )
         return size
+
+    @property
+    def given_range(self) -> str | None:
+        if self.pixel_range is None or self.pixel_range in NAMED_RANGES:
+            return self.pixel_range
+        try:
+            return str(Range.parse(self.pixel_range))
+        except ValueError:
+            raise PipelineError(
+                "--pixel-range must be LOW:HIGH with LOW the lower, as in 0:4095, or per-file or "
+                f"version-1, not {self.pixel_range!r}."
+            ) from None
+
+    @property
+    def band_numbers(self) -> tuple[int, ...] | None:
+        if self.bands is None:
+            return None
+        if not re.fullmatch(r"[1-9]\d*((,[1-9]\d*){2})?", text := str(self.bands).replace(" ", "")):
+            raise PipelineError(
+                "--bands must be one band, or those for red, green and blue as in 4,3,2, numbered "
+                f"from 1, not {self.bands!r}."
+            )
+        return tuple(map(int, text.split(",")))

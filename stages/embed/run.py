@@ -16,7 +16,7 @@ from cache.reuse import copy_held_views
 from cache.store import Store, open_store
 from cache.writer import Writer, writing
 from stages.console import note
-from stages.data.catalogue import catalogue
+from stages.data.catalogue import catalogue, contents
 from stages.data.catalogue.splits import SPLITS, UNLABELLED
 from stages.data.catalogue.summary import check_trainable, labels_of
 from stages.data.datasets import NAMED, Dataset, ReadOptions, load_dataset
@@ -26,6 +26,7 @@ from stages.embed.execute import execute
 from stages.embed.identity import cache_name, choose_encoding
 from stages.embed.probes import choose_probes
 from stages.images.encoding import Encoding
+from stages.images.reading import VERSION_1, Reading
 from stages.images.views import EVAL, PROBES, REGIONS, view_names
 
 SECTIONS = (*SPLITS, UNLABELLED)
@@ -54,7 +55,9 @@ def embed(
     store = open_store(out or home / cache_name(config, dataset, encoding))
     _check_outside(store, dataset, config)
 
-    with writing(store, _header(config, encoding, store)) as writer:
+    with writing(
+        store, _header(config, encoding, store), [f.name for f in fields(Reading)]
+    ) as writer:
         if config.weights:
             writer.attach(f"{EXTRAS}/{encoding.weights_file}", weights)
         last, previous = Manifest.load(store), writer.last_images()
@@ -65,7 +68,12 @@ def embed(
             keep_survey=lambda table: store.write(SURVEY, to_parquet(table)),
             skip_unreadable=config.skip_unreadable,
             is_own=config.dataset not in NAMED,
+            page=config.page,
+            bands=config.band_numbers,
+            pixel_range=config.given_range,
+            last_pixel_range=last.about.get("chosen_range", VERSION_1) if last else None,
         )
+        writer.revise(encoding.with_reading(listed.reading).to_json())
         splits = listed.images["split"].to_pylist()
         check_trainable(dataset, zip(labels_of(listed.images), splits, strict=True))
         if last and previous:
@@ -84,6 +92,7 @@ def embed(
         if listed.annotations is not None:
             tables["annotations"] = listed.annotations
         about = {
+            "chosen_range": None if config.pixel_range else listed.reading.pixel_range,
             "dataset": dataset.name,
             "grid": list(grid),
             "keypoints": list(dataset.keypoint_names),
@@ -120,7 +129,7 @@ def _check_same_photos(
     with suppress(Damaged):
         if (last.about["dataset"], photos_folder(store)) == (dataset.name, dataset.root):
             return
-    if pc.mean(pc.is_in(previous["hash"], images["hash"])).as_py() <= 0.5:
+    if pc.mean(pc.is_in(contents(previous), contents(images))).as_py() <= 0.5:
         raise PipelineError(
             f"{store.location} holds other photos, of a data set called {last.about['dataset']}. "
             f"Give --out another folder, or delete it with `pipeline cache rm {store.location}`."

@@ -1,24 +1,29 @@
 """Turn a photo file of any common format into an upright 8-bit RGB picture."""
 
 import io
+import logging
 import math
-import struct
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
-from PIL.JpegImagePlugin import JpegImageFile, get_sampling
+from PIL.JpegImagePlugin import JpegImageFile
 
-from cache.errors import PipelineError
+from stages.images import dicom, jpeg, tiff
 from stages.images.encoding import Encoding
+from stages.images.errors import Unreadable
+from stages.images.raster import Raster, check_page
+from stages.images.reading import VERSION_1, Reading
+from stages.images.scaling import Extent
 
-Source = bytes | Path | Image.Image
+Source = bytes | Path | Image.Image | np.ndarray
 
 MAX_PIXELS = 500_000_000  # Phones reach 200 megapixels, and pixel-shift cameras 400.
 MAX_ASPECT = 4
@@ -36,11 +41,9 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 SIDEWAYS = (5, 6, 7, 8)
-_END_OF_JPEG = b"\xff\xd9"
-
-
-class Unreadable(PipelineError):
-    """A file that gives no picture. The message is the reason, without the file's name."""
+_PNG, _JPEG = b"\x89PNG", b"\xff\xd8\xff"
+_DEEP_COLOUR_PNGS = (b"\x10\x02", b"\x10\x04", b"\x10\x06")  # Bit depth and colour type.
+_USUAL = Reading()
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,11 @@ class Decoded:
     width: int
     height: int
     orientation: int  # As EXIF numbers the turn that made it upright.
+    extent: Extent | None = None  # Of its values, if the pixel range has a say in them.
+    is_ordinary: bool = True  # Whether every pixel range, version 1's too, gives this picture.
+    n_pages: int = 1
+    n_unused_bands: int = 0
+    is_cut_short: bool = False
 
 
 class _PixelBudget:
@@ -77,33 +85,53 @@ class _PixelBudget:
 _budget = _PixelBudget(PIXELS_IN_FLIGHT)
 
 
-def decode(source: bytes | Path | Image.Image, short_side: int | None = None) -> Decoded:
-    """Decode a photo by its content, reduced to `short_side` if it is larger than that."""
-    with _as_unreadable():
+def decode(source: Source, short_side: int | None = None, reading: Reading = _USUAL) -> Decoded:
+    """Decode a photo by its content, reduced to `short_side` if it is larger than that.
+
+    A PIL image or an array is taken to be the page that is wanted.
+    """
+    _configure_libraries()
+    with _as_unreadable(), ExitStack() as held:
+        decoder = _Decoder(short_side, reading, held)
         if isinstance(source, Image.Image):
-            return _render(source, source.size, short_side)
-        with _open(source) as image:
-            size = image.size
-            if isinstance(image, JpegImageFile):
-                image.draft(None, _reduced(size, short_side))
-            return _render(image, size, short_side)
+            return decoder.image(source)
+        if isinstance(source, np.ndarray):
+            values = np.atleast_3d(source)
+            return decoder.raster(Raster(values, has_alpha=values.shape[2] == 4))
+        file = io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+        return decoder.file(held.enter_context(file))
 
 
 def decode_for(source: Source, encoding: Encoding, short_side: int) -> Decoded:
     """Decode a photo as a cache or a model with this encoding sees it."""
-    return decode(source, short_side)
+    return decode(source, short_side, encoding.reading)
+
+
+def is_photo(path: Path) -> bool:
+    """Whether a file's header is a photo's, whatever its name and whether or not it decodes."""
+    _configure_libraries()
+    with suppress(Unreadable), _as_unreadable(), path.open("rb") as file:
+        head = file.read(dicom.HEAD_BYTES)
+        file.seek(0)
+        if dicom.is_dicom(head):
+            return dicom.holds_picture(file)
+        return tiff.is_tiff(head) or bool(_open(file))
+    return False
 
 
 def is_plain_jpeg(data: bytes, short_side: int) -> bool:
-    """Whether a bare JPEG decoder gives the same picture as `decode(data, short_side)`."""
-    if not data.endswith(_END_OF_JPEG):
+    """Whether a bare JPEG decoder gives the same picture as `decode_for` does.
+
+    No encoding changes a JPEG's pixels: one that asks for a page or bands refuses JPEGs.
+    """
+    if not data.endswith(jpeg.END) or dicom.is_dicom(data):
         return False
     try:
-        with _as_unreadable(), _open(data) as image:
+        with _as_unreadable(), _open(io.BytesIO(data)) as image:
             return (
                 isinstance(image, JpegImageFile)
-                and _is_huffman_coded(image, data)
-                and (image.mode == "L" or (image.mode == "RGB" and _is_ycbcr(image)))
+                and jpeg.is_huffman_coded(image, data)
+                and (image.mode == "L" or (image.mode == "RGB" and jpeg.is_ycbcr(image)))
                 and _orientation(image) == 1
                 and _reduced(image.size, short_side) == image.size
             )
@@ -116,8 +144,8 @@ def upright(image: Image.Image, orientation: int) -> Image.Image:
 
 
 @cache
-def _configure_pillow() -> None:
-    """Pillow has only process-wide settings, so change them at the first photo, not at import."""
+def _configure_libraries() -> None:
+    """They have only process-wide settings, so change them at the first photo, not at import."""
     import pillow_heif
 
     pillow_heif.register_heif_opener()
@@ -126,6 +154,9 @@ def _configure_pillow() -> None:
     Image.core.set_block_size(64 << 20)
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
     warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\.")
+    for library in ("pydicom", "tifffile", "imagecodecs"):  # What matters becomes an `Unreadable`.
+        logging.getLogger(library).addHandler(logging.NullHandler())
 
 
 @contextmanager
@@ -135,36 +166,135 @@ def _as_unreadable() -> Iterator[None]:
     except (Unreadable, MemoryError):
         raise
     except UnidentifiedImageError as error:
-        raise Unreadable("not a JPEG, PNG, GIF, WebP, BMP, TIFF or HEIC image") from error
+        raise Unreadable("not a JPEG, PNG, GIF, WebP, BMP, TIFF, HEIC or DICOM image") from error
     except Image.DecompressionBombError as error:
         raise Unreadable(_TOO_LARGE) from error
-    except Exception as error:  # Pillow's plugins raise nearly every type on damaged data.
+    except Exception as error:  # Decoders raise nearly every type on damaged data.
         reason = getattr(error, "strerror", None) or f"damaged or incomplete: {error}"
         raise Unreadable(reason.strip()) from error
 
 
-@contextmanager
-def _open(source: bytes | Path) -> Iterator[Image.Image]:
-    _configure_pillow()
-    file = io.BytesIO(source) if isinstance(source, bytes) else source
-    with Image.open(file, formats=FORMATS) as image:
-        if image.width * image.height > MAX_PIXELS:
-            raise Unreadable(_TOO_LARGE)
-        yield image
+def _open(file: IO[bytes]) -> Image.Image:
+    _configure_libraries()
+    return Image.open(file, formats=FORMATS)
 
 
-def _render(image: Image.Image, size: tuple[int, int], short_side: int | None) -> Decoded:
-    """Finish an opened photo whose stored size, before any draft scaling, is `size`."""
-    # A progressive JPEG is held at its full size whatever its draft scale.
-    with _budget.hold(math.prod(size if image.info.get("progressive") else image.size)):
+@dataclass(frozen=True)
+class _Decoder:
+    """Decodes one photo. Its files and its share of the budget are `held` until that is done."""
+
+    short_side: int | None
+    reading: Reading
+    held: ExitStack
+
+    def file(self, file: IO[bytes]) -> Decoded:
+        head, page = file.read(dicom.HEAD_BYTES), self.reading.page
+        if self.reading.pixel_range == VERSION_1 and not self.reading.selection:
+            with suppress(UnidentifiedImageError):  # Version 1 had only Pillow.
+                return self._by_pillow(file, head)
+        file.seek(0)
+        if tiff.is_tiff(head) and not dicom.is_dicom(head):
+            return self._tiff(file)
+        if self.reading.bands:
+            raise Unreadable("it is not a TIFF file, and --bands is for those")
+        if dicom.is_dicom(head):
+            return self.raster(dicom.read_dicom(file, page, self._reserve))
+        if head.startswith(_PNG) and head[24:26] in _DEEP_COLOUR_PNGS:
+            return self._deep_colour_png(file)
+        return self._by_pillow(file, head)
+
+    def image(self, image: Image.Image) -> Decoded:
+        """Finish a photo that Pillow has opened."""
+        return self._loaded(image, image.size)
+
+    def raster(self, raster: Raster) -> Decoded:
+        picture, extent = raster.picture(self.reading)
+        orientation = raster.orientation if raster.orientation in _UPRIGHT else 1
+        return replace(
+            self._finish(picture, picture.size, orientation),
+            extent=extent,
+            is_ordinary=False,
+            n_pages=raster.n_pages,
+            n_unused_bands=raster.n_unused_bands(self.reading),
+        )
+
+    def _by_pillow(self, file: IO[bytes], head: bytes) -> Decoded:
+        try:
+            with ExitStack() as attempt:
+                return replace(self, held=attempt)._page(file)
+        except OSError:
+            file.seek(0)
+            if not head.startswith(_JPEG) or (data := file.read()).endswith(jpeg.END):
+                raise
+            if not jpeg.lacks_only_its_end(data):
+                raise
+        return replace(self._page(io.BytesIO(data + jpeg.END)), is_cut_short=True)
+
+    def _page(self, file: IO[bytes]) -> Decoded:
+        image = self.held.enter_context(_open(file))
+        size, is_jpeg = image.size, isinstance(image, JpegImageFile)
+        n_pages = 1 if is_jpeg else getattr(image, "n_frames", 1)  # A JPEG's others are previews.
+        check_page(self.reading.page, n_pages)
+        if is_jpeg:
+            image.draft(None, _reduced(size, self.short_side))
+        elif self.reading.page > 1:
+            image.seek(self.reading.page - 1)
+            size = image.size
+        return replace(self._loaded(image, size), n_pages=n_pages)
+
+    def _tiff(self, file: IO[bytes]) -> Decoded:
+        pages = tiff.tiff_pages(file)
+        check_page(self.reading.page, len(pages))
+        page = pages[self.reading.page - 1]
+        if not tiff.is_ordinary(page):
+            return self.raster(tiff.read_tiff(page, len(pages), self._reserve))
+        image = self.held.enter_context(_open(file))
+        image.seek(page.index)
+        decoded = self.image(image)
+        is_ordinary = decoded.is_ordinary and page.index == 0
+        return replace(decoded, n_pages=len(pages), is_ordinary=is_ordinary)
+
+    def _deep_colour_png(self, file: IO[bytes]) -> Decoded:
+        """Pillow would keep only the high byte of each value."""
+        from imagecodecs import png_decode
+
+        check_page(self.reading.page, 1)
+        with _open(file) as image:
+            self._reserve(math.prod(image.size), 16)
+            orientation = _orientation(image)
+        file.seek(0)
+        values = png_decode(file.read())
+        return self.raster(Raster(values, values.shape[2] in (2, 4), orientation=orientation))
+
+    def _loaded(self, image: Image.Image, size: tuple[int, int]) -> Decoded:
+        """`size` is the stored one, before any draft scaling."""
+        _check_size(math.prod(size))
+        # A progressive JPEG is held at its full size whatever its draft scale.
+        self._reserve(math.prod(size if image.info.get("progressive") else image.size), 4)
         image.load()
-        orientation = _orientation(image)
+        orientation, is_deep = _orientation(image), image.mode.startswith(("I", "F"))
+        if is_deep or self.reading.bands:
+            values = np.asarray(image if is_deep or image.mode == "RGBA" else image.convert("RGB"))
+            return self.raster(Raster(np.atleast_3d(values), orientation=orientation))
+        return self._finish(image, size, orientation)
+
+    def _finish(self, image: Image.Image, size: tuple[int, int], orientation: int) -> Decoded:
         picture = _to_rgb(image).resize(
-            _reduced(size, short_side), Image.Resampling.BICUBIC, reducing_gap=3
+            _reduced(size, self.short_side), Image.Resampling.BICUBIC, reducing_gap=3
         )
         picture = upright(picture, orientation)
-    picture.info = {}
-    return Decoded(picture, *(size[::-1] if orientation in SIDEWAYS else size), orientation)
+        picture.info = {}
+        return Decoded(picture, *(size[::-1] if orientation in SIDEWAYS else size), orientation)
+
+    def _reserve(self, n_pixels: int, bytes_per_pixel: int) -> None:
+        """The budget counts Pillow's pixels, of four bytes."""
+        _check_size(n_pixels)
+        self.held.enter_context(_budget.hold(n_pixels * max(bytes_per_pixel, 4) // 4))
+
+
+def _check_size(n_pixels: int) -> None:
+    if n_pixels > MAX_PIXELS:
+        raise Unreadable(_TOO_LARGE)
 
 
 def _reduced(size: tuple[int, int], short_side: int | None) -> tuple[int, int]:
@@ -184,30 +314,9 @@ def _orientation(image: Image.Image) -> int:
     return value if value in _UPRIGHT else 1
 
 
-def _is_huffman_coded(jpeg: JpegImageFile, data: bytes) -> bool:
-    """Whether the frame is 8-bit baseline or progressive, which Pillow does not record."""
-    frame = struct.pack(">HBHH", 8 + 3 * jpeg.layers, 8, jpeg.height, jpeg.width)
-    return data[: max(data.find(frame), 0)].endswith((b"\xff\xc0", b"\xff\xc2"))
-
-
-def _is_ycbcr(jpeg: JpegImageFile) -> bool:
-    """Whether three channels are YCbCr, sampled 4:4:4, 4:2:2 or 4:2:0."""
-    names = bytes(layer[0] for layer in jpeg.layer)
-    return jpeg.info.get("adobe_transform") != 0 and names != b"RGB" and get_sampling(jpeg) != -1
-
-
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = _to_8_bits(image)
     if image.has_transparency_data:
         layer = image if image.mode == "RGBA" else image.convert("RGBA")
         image = Image.new("RGB", layer.size, "white")
         image.paste(layer, mask=layer)
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Scale deep grey: integers span 16 bits and floats 0 to 1, unless they run higher."""
-    values = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
-    values *= 255 / max(1 if image.mode == "F" else 65535, values.max())
-    return Image.fromarray(values.round(out=values).clip(0, 255, out=values).astype(np.uint8))

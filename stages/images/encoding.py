@@ -1,7 +1,9 @@
 """Everything that decides which tokens a photo gives."""
 
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any, NamedTuple, Self
+
+from stages.images.reading import VERSION_1, Reading
 
 PREPROCESSING_VERSION = 1  # Raise it with any change to the pixels of a view.
 _ALWAYS_RECORDED = ("banner", "preprocessing")
@@ -31,6 +33,18 @@ class Encoding:
     arguments: dict[str, Any] | None = None  # For the backbone's constructor.
     mean: list[float] | None = None  # In place of the backbone's own normalisation.
     std: list[float] | None = None
+    pixel_range: str = VERSION_1  # These three are the fields of a `Reading`.
+    page: int = 1
+    bands: list[int] | None = None
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.pixel_range, self.page, tuple(self.bands) if self.bands else None)
+
+    def with_reading(self, reading: Reading) -> Self:
+        bands = list(reading.bands) if reading.bands else None
+        return replace(self, pixel_range=reading.pixel_range, page=reading.page, bands=bands)
+
     architecture: str | None = None  # timm's name for a backbone that is named by its repository.
     attention_pool: bool = False  # Without a class token, use this in place of the patches' mean.
     token_norm: bool = False  # Standardise each token, for a backbone that has no final norm.

@@ -11,3 +11,10 @@ def content_hash(data: bytes) -> str:
 
 def is_key_of(key: str, data: bytes) -> bool:
     return key[:CONTENT_DIGITS] == content_hash(data)[:CONTENT_DIGITS]
+
+
+def key_of(hash: str, reading: str) -> str:
+    """A photo that is read in a way of its own gets a key of its own, so tokens are never mixed."""
+    if not reading:
+        return hash
+    return hash[:CONTENT_DIGITS] + xxhash.xxh3_64_hexdigest(f"{hash} {reading}".encode())

@@ -14,9 +14,11 @@ from PIL import Image
 from cache.errors import PipelineError
 from cache.reader import read_ahead
 from stages.data.datasets.files import find_photos
-from stages.images.decode import Unreadable
+from stages.images.decode import Source, Unreadable
 from stages.images.encoding import Encoding
 from stages.images.pixels import Picture
+from stages.images.reading import UNUSED, VERSION_1, Reading
+from stages.images.scaling import Range
 
 MAX_DECODERS = 16
 
@@ -46,7 +48,7 @@ def is_one(photos: Photos) -> bool:
 
 
 def load_batches(photos: Photos, encoding: Encoding, batch_size: int) -> Iterator[list[Loaded]]:
-    each = _each(photos)
+    each = _each(photos, encoding.reading)
     batches = iter(lambda: list(islice(each, batch_size)), [])
     with ThreadPoolExecutor(min(MAX_DECODERS, os.cpu_count() or 1)) as pool:
         yield from read_ahead(
@@ -54,25 +56,26 @@ def load_batches(photos: Photos, encoding: Encoding, batch_size: int) -> Iterato
         )
 
 
-def _each(photos: Photos) -> Iterator[Path | Image.Image]:
+def _each(photos: Photos, reading: Reading) -> Iterator[Source]:
     if isinstance(photos, str | os.PathLike):
         yield from [Path(photos)] if is_one(photos) else find_photos([Path(photos)])
     elif isinstance(photos, Image.Image):
         with suppress(OSError):  # The decoder will meet the same error, and report it.
             photos.load()  # Now, as the caller may close its file, or pass it twice.
-        yield photos
+        is_as_stored = reading.pixel_range in (UNUSED, VERSION_1) or reading.page > 1
+        yield photos if is_as_stored else _at_full_depth(photos)
     elif isinstance(photos, np.ndarray) and is_one(photos):
-        yield _from_array(photos)
+        yield _checked(photos, reading)
     elif isinstance(photos, Iterable) and not isinstance(photos, bytes):
         for photo in photos:
-            yield from _each(photo)
+            yield from _each(photo, reading)
     else:
         raise PipelineError(
             f"A photo is a path, a PIL image or a NumPy array, not {type(photos).__name__}."
         )
 
 
-def _load(photo: Path | Image.Image, encoding: Encoding) -> Loaded:
+def _load(photo: Source, encoding: Encoding) -> Loaded:
     path = None
     if isinstance(photo, Path):  # Bytes of a name that are not UTF-8 are kept, as escapes.
         path = os.fsencode(photo).decode(errors="backslashreplace")
@@ -82,16 +85,32 @@ def _load(photo: Path | Image.Image, encoding: Encoding) -> Loaded:
         return Failure(path, str(error))
 
 
-def _from_array(array: np.ndarray) -> Image.Image:
-    if array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)) or not array.size:
+def _checked(array: np.ndarray, reading: Reading) -> np.ndarray:
+    """An array holds what a file would, or else shares of white from 0 to 1."""
+    has_bands_first = array.ndim == 3 and array.shape[2] > max(4, array.shape[0])
+    if array.ndim < 2 or not array.size or has_bands_first:
         raise PipelineError(
             f"An array of shape {array.shape} is not a photo. Pass height by width, by 3 for RGB."
         )
-    if array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1:
-        array = (255 * array).round().astype(np.uint8)
-    if array.dtype != np.uint8:
+    scale = reading.fixed_range
+    is_in_shares = array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1
+    if is_in_shares and (scale is None or scale.high >= 255):
+        return Range(0, 1).apply(array)
+    takes_deep = reading.pixel_range not in (UNUSED, VERSION_1) and array.dtype.kind in "iuf"
+    if array.dtype not in (np.uint8, np.uint16) and not takes_deep:
         raise PipelineError(
-            f"A photo's array must be uint8, or floats from 0 to 1. This one is {array.dtype}, "
-            f"from {array.min()} to {array.max()}."
+            f"A photo's array must be uint8, uint16, or floats from 0 to 1. This one is "
+            f"{array.dtype}, from {array.min()} to {array.max()}."
         )
-    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+    return array
+
+
+def _at_full_depth(image: Image.Image) -> Image.Image | bytes:
+    """Pillow cuts deep colour to its high bytes, so an unchanged image is read from its file."""
+    name = getattr(image, "filename", None)
+    if not name or image.format not in ("PNG", "TIFF") or image.mode not in ("RGB", "RGBA"):
+        return image
+    with suppress(OSError), Image.open(name) as original:
+        if original.tobytes() == image.tobytes():
+            return Path(name).read_bytes()
+    return image

@@ -61,7 +61,7 @@ def test_unchanged_photos_are_neither_read_nor_compared(load, root, read, monkey
     kept = []
     first = catalogued(load(write_photos(root, PATHS)), keep_survey=kept.append)
     read.clear()
-    monkeypatch.delattr(survey, "clusters")
+    monkeypatch.delattr(survey, "shots")
     again = catalogued(load(root), survey=kept[0], previous=first.images, keep_survey=kept.append)
     assert (again, read, len(kept)) == (first, [], 1)
 

@@ -69,6 +69,17 @@ def test_deep_grey_is_scaled_not_clipped(format, dtype, white):
     assert np.asarray(decoded.image)[0, :, 0].tolist() == [0, 51, 153, 255]
 
 
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_may_lack_its_last_bytes_but_not_its_picture(options):
+    whole = encoded(picture(0, (640, 480)), quality=90, **options)
+    for n_lost in (1, 2, 60):
+        decoded = decode(whole[:-n_lost], 48)
+        assert decoded.is_cut_short and distance(decoded.image, decode(whole, 48).image) < 1
+    assert not decode(whole).is_cut_short
+    with pytest.raises(Unreadable, match="incomplete"):
+        decode(whole[: len(whole) // 2], 48)
+
+
 def test_transparency_shows_white_not_the_hidden_colour():
     rgba = Image.fromarray(np.array([[[255, 0, 0, 0], [0, 0, 0, 128]]], np.uint8))
     assert np.asarray(decode(encoded(rgba, "PNG")).image).tolist() == [[[255] * 3, [127] * 3]]

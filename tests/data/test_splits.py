@@ -1,9 +1,11 @@
 from collections import Counter
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stages.data.catalogue.splits import make_splits
+from cache.errors import PipelineError
+from stages.data.catalogue.splits import make_splits, useful_splits
 
 photos = st.lists(
     st.tuples(
@@ -59,4 +61,24 @@ def test_grouping_photos_that_were_split_singly_still_leaves_a_test_split():
 
 
 def test_a_set_that_has_lost_its_test_photos_is_split_afresh():
-    assert make_splits("aaaaa", "01234", ["train"] * 5) == split_alone("aaaaa")
+    assert useful_splits("aaaaa", "01234", ["train"] * 5) == split_alone("aaaaa")
+
+
+def test_a_useless_earlier_split_is_filled_up():
+    keys, earlier = [str(n) for n in range(80)], ["test"] + ["train"] * 79
+    splits = useful_splits("ab" * 40, keys, earlier)
+    assert (splits[0], splits.count("test")) == ("test", 16)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [[*"x" * 98, "y", "z"], [*"xy" * 50], [key for n in range(50) for key in ("x", str(n))]],
+    ids=["two photos to spare", "a group to a class", "one class to test"],
+)
+def test_groups_that_allow_no_useful_test_split_are_refused(keys):
+    with pytest.raises(PipelineError, match="No useful test split"):
+        useful_splits("ab" * 50, keys, [None] * 100)
+
+
+def test_a_handful_of_photos_goes_on_with_no_test_split():
+    assert useful_splits("aabb", "xxyz", [None] * 4) == ["train"] * 4

@@ -1,7 +1,7 @@
 """From a data set's list of photos to a table of hashed, grouped and split photos."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,13 +14,17 @@ from stages.data.catalogue.findings import (
     report_given_splits,
     report_made_splits,
     report_turned_masks,
+    report_unread_parts,
 )
 from stages.data.catalogue.groups import merge_groups
 from stages.data.catalogue.inspector import Inspector
-from stages.data.catalogue.splits import UNLABELLED, make_splits
+from stages.data.catalogue.pixel_range import cache_keys, choose_pixel_range, report_pixel_range
+from stages.data.catalogue.splits import UNLABELLED, useful_splits
 from stages.data.catalogue.summary import report
 from stages.data.catalogue.survey import Survey, take_survey
 from stages.data.datasets.model import Dataset
+from stages.images.keys import CONTENT_DIGITS
+from stages.images.reading import Reading
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Catalogue:
     images: pa.Table  # id, path, hash, label(s), split, group, width, height; sorted by path
     annotations: pa.Table | None  # id, and those of box, keypoints, mask, part_mask that exist
     skipped: dict[str, str]  # The reason for each unreadable photo.
+    reading: Reading
 
 
 def catalogue(
@@ -38,15 +43,21 @@ def catalogue(
     keep_survey: Callable[[pa.Table], None],
     skip_unreadable: bool,
     is_own: bool = False,
+    page: int = 1,
+    bands: tuple[int, ...] | None = None,
+    pixel_range: str | None = None,
+    last_pixel_range: str | None = None,
 ) -> Catalogue:
     """List a data set's readable photos.
 
     `survey` is the table last handed to `keep_survey`; it spares reading unchanged files.
     `previous` is the last catalogue's `images`; it keeps the splits that we made in place.
     A user's own set has finer masks, and loses labels that conflict. A named one stays as it is.
+    Without a `pixel_range`, one is chosen: by preference, the last.
     """
+    reading = Reading(page=page, bands=bands)
     current = take_survey(
-        Inspector(dataset.root, is_own), dataset.photos, survey, keep_survey
+        Inspector(dataset.root, is_own, reading), dataset.photos, survey, keep_survey
     )
     _check_readable(dataset, current, skip_unreadable)
     found = current.table
@@ -65,18 +76,21 @@ def catalogue(
     else:
         earlier = _earlier_splits(previous, paths, hashes)
         keys = [groups[id] or hashes[id] for id in labelled]
-        sides = make_splits(list(labelled.values()), keys, [earlier[id] for id in labelled])
-    splits = dict(zip(labelled, sides, strict=True))
+        sides = useful_splits(list(labelled.values()), keys, [earlier[id] for id in labelled])
+    side_of = dict(zip(labelled, sides, strict=True))
+    splits = [side_of.get(id, UNLABELLED) for id in range(len(photos))]
+    pixel_range = pixel_range or choose_pixel_range(found, splits, last_pixel_range)
+    reading = replace(reading, pixel_range=pixel_range)
 
     names = pa.array(labels, pa.list_(pa.string()))
     images = pa.table(
         {
             "id": pa.array(range(len(photos)), pa.int64()),
             "path": found["path"],
-            "hash": found["hash"],
+            "hash": pa.array(cache_keys(found, reading), pa.string()),
             "label": pc.binary_join(names, ";"),
             **({"labels": names} if dataset.several_labels else {}),
-            "split": pa.array([splits.get(id, UNLABELLED) for id in range(len(photos))]),
+            "split": pa.array(splits, pa.string()),
             "group": pa.array(groups, pa.string()),
             "width": found["width"],
             "height": found["height"],
@@ -88,8 +102,15 @@ def catalogue(
         report_given_splits(images, clusters, given_groups)
     else:
         report_made_splits(images, clusters)
+    report_pixel_range(found, reading)
+    report_unread_parts(found, reading)
     report_turned_masks(found)
-    return Catalogue(images, annotations, current.unreadable)
+    return Catalogue(images, annotations, current.unreadable, reading)
+
+
+def contents(images: pa.Table) -> pa.ChunkedArray:
+    """What tells photos apart by their bytes, however they were read."""
+    return pc.utf8_slice_codeunits(images["hash"], 0, CONTENT_DIGITS)
 
 
 def _check_readable(dataset: Dataset, survey: Survey, skip_unreadable: bool) -> None:
@@ -117,6 +138,9 @@ def _earlier_splits(
     if previous is None:
         return [None] * len(paths)
     splits = [None if split == UNLABELLED else split for split in previous["split"].to_pylist()]
-    by_hash = dict(zip(previous["hash"].to_pylist(), splits, strict=True))
+    by_hash = dict(zip(contents(previous).to_pylist(), splits, strict=True))
     by_path = dict(zip(previous["path"].to_pylist(), splits, strict=True))
-    return [by_hash.get(hash, by_path.get(path)) for path, hash in zip(paths, hashes, strict=True)]
+    return [
+        by_hash.get(hash[:CONTENT_DIGITS], by_path.get(path))
+        for path, hash in zip(paths, hashes, strict=True)
+    ]

@@ -5,7 +5,7 @@ similar ones close together. Within each block of that order, every photo is com
 with its nearest neighbour from another cluster.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -21,6 +21,16 @@ BATCH = 4096
 
 def clusters(signatures: np.ndarray) -> np.ndarray:
     """For each row of signature bytes, the first row that a chain of near copies links it to."""
+    return link(signatures, sketch, MIN_COSINE, same_shot)
+
+
+def link(
+    signatures: np.ndarray,
+    sketch: Callable[[np.ndarray], np.ndarray],
+    min_cosine: float,
+    are_alike: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """Cluster by `are_alike`, which is asked only of pairs whose sketches lie close."""
     rows = signatures.view(f"V{SIGNATURE_BYTES}").ravel()
     _, first, copy_of = np.unique(rows, return_index=True, return_inverse=True)
     lowest = first[copy_of]
@@ -31,16 +41,20 @@ def clusters(signatures: np.ndarray) -> np.ndarray:
     rng = np.random.default_rng(0)
     tried: set[tuple[int, int]] = set()
     for _ in range(N_ROUNDS):
-        candidates = first[_neighbours(sketches, lowest[first], rng)]
+        candidates = first[_neighbours(sketches, lowest[first], min_cosine, rng)]
         pairs = {(a, b) for a, b in np.sort(candidates).tolist()} - tried
+        if not pairs and len(first) <= PHOTOS_PER_BLOCK:  # Every round would be the same.
+            break
         tried |= pairs
         for batch in _batches(np.array(sorted(pairs)), BATCH):
-            links = batch[same_shot(signatures[batch[:, 0]], signatures[batch[:, 1]])]
+            links = batch[are_alike(signatures[batch[:, 0]], signatures[batch[:, 1]])]
             lowest = components(n_photos, *lowest[links].T)[lowest]
     return lowest
 
 
-def _neighbours(sketches: np.ndarray, cluster: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _neighbours(
+    sketches: np.ndarray, cluster: np.ndarray, min_cosine: float, rng: np.random.Generator
+) -> np.ndarray:
     """Pairs of a sketch and the nearest in its block that is from another cluster, if close."""
     planes = rng.standard_normal((sketches.shape[1], N_PLANES), np.float32)
     order = np.argsort((sketches @ planes > 0) @ 2 ** np.arange(N_PLANES), kind="stable")
@@ -49,7 +63,7 @@ def _neighbours(sketches: np.ndarray, cluster: np.ndarray, rng: np.random.Genera
         cosine = sketches[block] @ sketches[block].T
         cosine[cluster[block, None] == cluster[block]] = 0
         nearest = cosine.argmax(axis=1)
-        is_close = cosine[np.arange(len(block)), nearest] > MIN_COSINE
+        is_close = cosine[np.arange(len(block)), nearest] > min_cosine
         pairs.append(np.column_stack([block, block[nearest]])[is_close])
     return np.concatenate(pairs)
 

@@ -11,9 +11,15 @@ from stages.console import note, some
 from stages.data.catalogue.masks import is_placed_by_guess
 from stages.data.catalogue.splits import SPLITS, TEST_SHARE, UNLABELLED
 from stages.data.catalogue.summary import labels_of
+from stages.images.reading import Reading
 
 
 def report_made_splits(images: pa.Table, clusters: np.ndarray) -> None:
+    if "test" not in images["split"].to_pylist():
+        note(
+            "There are too few separate photos to hold any out, so no model can be scored on them."
+        )
+        return
     note(
         f"No test split was given, so about {TEST_SHARE:.0%} of each class is held out, chosen by "
         "content hash. Groups and nearly identical photos stay on one side, and photos keep "
@@ -49,6 +55,25 @@ def report_given_splits(
         )
     if shared := [str(groups[a]) for a, _ in _straddlers(groups, splits)]:
         note(f"{len(shared):,} group(s) lie in more than one split: {some(shared)}")
+
+
+def report_unread_parts(survey: pa.Table, reading: Reading) -> None:
+    def paths(condition: pc.Expression) -> list[str]:
+        return survey.filter(condition)["path"].to_pylist()
+
+    if paged := paths(pc.field("n_pages") > 1):
+        note(
+            f"{len(paged):,} photo(s) have up to {pc.max(survey['n_pages'])} pages or frames, and "
+            f"only page {reading.page} is used. --page chooses another: {some(paged)}"
+        )
+    if not reading.bands and (banded := paths(pc.field("n_unused_bands") > 0)):
+        note(
+            f"{len(banded):,} photo(s) have up to {pc.max(survey['n_unused_bands'])} band(s) that "
+            "are not used: bands 1 to 3 are red, green and blue, or the first of two is grey. "
+            f"--bands chooses others, as in --bands 4,3,2: {some(banded)}"
+        )
+    if cut := paths(pc.field("is_cut_short")):
+        note(f"{len(cut):,} JPEG(s) lack their last bytes, and are used as they are: {some(cut)}")
 
 
 def report_turned_masks(survey: pa.Table) -> None:

@@ -9,19 +9,21 @@ from stages.data.catalogue.signature import DECODE_SIDE, signature
 from stages.data.datasets.model import Photo
 from stages.images.decode import Unreadable, decode
 from stages.images.keys import content_hash
+from stages.images.reading import Reading
 
 
 @dataclass(frozen=True)
 class Inspector:
     root: Path
     is_own: bool
+    reading: Reading  # Its pixel range is per file, as the data set's is yet to be chosen.
 
     def inspect(self, photo: Photo) -> dict[str, Any] | str:
         """A photo's part of its row in the survey, or the reason why it is unreadable."""
         try:
             photo.path.encode()
             data = (self.root / photo.path).read_bytes()
-            decoded = decode(data, DECODE_SIDE)
+            decoded = decode(data, DECODE_SIDE, self.reading)
         except UnicodeEncodeError:
             return "its name is not valid UTF-8"
         except (Unreadable, OSError, ValueError) as error:
@@ -31,6 +33,11 @@ class Inspector:
             "width": decoded.width,
             "height": decoded.height,
             "orientation": decoded.orientation,
+            **(decoded.extent._asdict() if decoded.extent else {}),
+            "is_ordinary": decoded.is_ordinary,
+            "n_pages": decoded.n_pages,
+            "n_unused_bands": decoded.n_unused_bands,
+            "is_cut_short": decoded.is_cut_short,
             "signature": signature(decoded.image),
         }
         for kind, mask in masks_of(photo).items():

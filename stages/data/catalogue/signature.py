@@ -11,6 +11,7 @@ N_FREQUENCIES = 8
 # A 3% shift scores about 0.06. Different shots among 8,489 real photos start at 0.16.
 MAX_MISMATCH = 0.11
 MAX_COLOUR_DIFFERENCE = 32
+BLUR = 0.7  # In pixels of the thumbnail.
 EPSILON = 1e-3
 
 
@@ -40,24 +41,48 @@ def same_shot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (colour_difference <= MAX_COLOUR_DIFFERENCE) & (mismatch < MAX_MISMATCH)
 
 
-def _mismatch(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def scene_sketch(signatures: np.ndarray, scene: np.ndarray) -> np.ndarray:
+    """Unit vectors of what sets photos apart from the mean of their scene, however it has moved."""
+    usual = _smooth_detail(scene)
+    differences = _inside(_smooth_detail(signatures) - usual)
+    movements = np.linalg.qr(_warp_fields(usual)[0].T).Q
+    return _unit((differences - differences @ movements @ movements.T) / EPSILON, axis=1)
+
+
+def fine_mismatch(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For pairs from one scene, whose differences are far smaller than `same_shot` can tell."""
+    return _mismatch(_smooth_detail(first), _smooth_detail(second), EPSILON**2)
+
+
+def _mismatch(first: np.ndarray, second: np.ndarray, floor: float = EPSILON) -> np.ndarray:
     """The share of two pictures' energy in the part of their difference that no warp explains.
 
-    A small affine warp changes a picture by a sum of six fields, its gradients times 1, x and y,
-    so one linear regression finds the best warp. The border, where content enters, is left out.
+    One linear regression finds the best warp.
     """
-
-    def inside(pictures: np.ndarray) -> np.ndarray:
-        return pictures[:, 1:-1, 1:-1].reshape(len(pictures), -1)
-
-    ramp = np.linspace(-0.5, 0.5, GREY_SIDE, dtype=np.float32)
-    gradients = np.gradient((first + second) / 2, axis=(1, 2))
-    fields = np.stack([inside(g * by) for g in gradients for by in (1, ramp, ramp[:, None])], 1)
-    difference = inside(first - second)[..., None]
-    ridge = EPSILON * np.eye(6, dtype=np.float32)
+    fields, difference = _warp_fields((first + second) / 2), _inside(first - second)[..., None]
+    ridge = floor * np.eye(6, dtype=np.float32)
     warp = np.linalg.solve(fields @ fields.mT + ridge, fields @ difference)
     unexplained = ((difference - fields.mT @ warp) ** 2).sum(axis=(1, 2))
-    return (unexplained + EPSILON) / (inside(first**2 + second**2).sum(axis=1) + EPSILON)
+    return (unexplained + floor) / (_inside(first**2 + second**2).sum(axis=1) + floor)
+
+
+def _warp_fields(pictures: np.ndarray) -> np.ndarray:
+    """A small affine warp adds a sum of six fields to a picture: its gradients times 1, x and y."""
+    ramp = np.linspace(-0.5, 0.5, GREY_SIDE, dtype=np.float32)
+    gradients = np.gradient(pictures, axis=(1, 2))
+    return np.stack([_inside(g * by) for g in gradients for by in (1, ramp, ramp[:, None])], 1)
+
+
+def _inside(pictures: np.ndarray) -> np.ndarray:
+    """Flat, and without the border, where content enters."""
+    return pictures[:, 1:-1, 1:-1].reshape(len(pictures), -1)
+
+
+def _smooth_detail(signatures: np.ndarray) -> np.ndarray:
+    """Blurred, so that a warp is more nearly linear and noise counts for less."""
+    from scipy.ndimage import gaussian_filter
+
+    return gaussian_filter(_detail(signatures), (0, BLUR, BLUR), mode="nearest")
 
 
 def _detail(signatures: np.ndarray) -> np.ndarray:

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 
 import xxhash
 
+from cache.errors import PipelineError
+
 SPLITS = ("train", "val", "test")
 UNLABELLED = "unlabelled"  # In place of a split.
 TEST_SHARE = 0.2
+MIN_PHOTOS_TO_NEED_A_TEST = 20
 
 
 @dataclass
@@ -20,6 +23,47 @@ class _Unit:
     in_test: bool = False
 
 
+def useful_splits(
+    labels: Sequence[Sequence[str]], keys: Sequence[str], earlier: Sequence[str | None]
+) -> list[str]:
+    """As `make_splits`, but a test split that would say nothing is made again, or refused.
+
+    A handful of photos, which could give no useful score anyway, goes on with no test split.
+    """
+    totals = Counter(label for names in labels for label in names or [""])
+    attempts = earlier, [side if side == "test" else None for side in earlier], [None] * len(keys)
+    for kept in attempts:
+        splits = make_splits(labels, keys, kept)
+        tested = [names for names, side in zip(labels, splits, strict=True) if side == "test"]
+        if _is_useful(tested, len(labels), totals):
+            return splits
+    if len(labels) < MIN_PHOTOS_TO_NEED_A_TEST or len(set(keys)) == len(keys):
+        return ["train"] * len(labels)
+    sizes = Counter(keys)
+    raise PipelineError(
+        f"No useful test split can be made. Groups and nearly identical photos must stay on one "
+        f"side, and the {len(labels):,} labelled photos form only {len(sizes):,} such set(s), of "
+        f"up to {max(sizes.values()):,} photos. That leaves {len(tested):,} photo(s) to test on, "
+        f"of {len({label for names in tested for label in names}):,} class(es). Add photos of "
+        "other subjects, use smaller groups, or give the splits yourself, as train/ and test/ "
+        "folders or in a split column."
+    )
+
+
+def _is_useful(tested: Sequence[Sequence[str]], n_photos: int, totals: Counter[str]) -> bool:
+    """It has a quarter of its share, and classes to tell apart that hold half of the photos.
+
+    A class of one photo can never be tested, and so does not count.
+    """
+    testable = {label: n for label, n in totals.items() if n > 1}
+    classes = {label for names in tested for label in names or [""]}
+    return (
+        len(tested) >= TEST_SHARE / 4 * min(n_photos, sum(testable.values()))
+        and len(classes) >= max(1, min(2, len(testable)))
+        and sum(totals[label] for label in classes) >= sum(testable.values()) / 2
+    )
+
+
 def make_splits(
     labels: Sequence[Sequence[str]], keys: Sequence[str], earlier: Sequence[str | None]
 ) -> list[str]:
@@ -27,8 +71,7 @@ def make_splits(
 
     New units are offered to the test split in the order of their keys' hashes, and are taken
     while that brings their classes nearer to the test share. So even with no earlier splits,
-    adding photos moves only the few units at the boundary. Earlier splits that would leave
-    nothing to test on are given up.
+    adding photos moves only the few units at the boundary.
     """
     by_key: defaultdict[str, _Unit] = defaultdict(_Unit)
     totals: Counter[str] = Counter()
@@ -67,8 +110,6 @@ def make_splits(
     for unit in sorted(free, key=lambda unit: unit.labels.total()):
         if not all(tested[label] for label in unit.labels):
             move_to_test(unit)
-    if not tested and any(earlier):
-        return make_splits(labels, keys, [None] * len(keys))
     return ["test" if by_key[key].in_test else "train" for key in keys]
 
 

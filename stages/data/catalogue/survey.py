@@ -3,16 +3,15 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from stages.console import progress
-from stages.data.catalogue.duplicates import clusters
 from stages.data.catalogue.inspector import Inspector
 from stages.data.catalogue.masks import MASK_KINDS, masks_of
+from stages.data.catalogue.scenes import shots
 from stages.data.catalogue.signature import SIGNATURE_BYTES
 from stages.data.datasets.model import Photo
 
@@ -24,8 +23,16 @@ SCHEMA = pa.schema(
         "width": pa.int32(),
         "height": pa.int32(),
         "orientation": pa.int8(),
+        "low": pa.float64(),  # These three are an `Extent`, or null.
+        "high": pa.float64(),
+        "is_float": pa.bool_(),
+        "is_ordinary": pa.bool_(),
+        "n_pages": pa.int32(),
+        "n_unused_bands": pa.int32(),
+        "is_cut_short": pa.bool_(),
         "signature": pa.binary(SIGNATURE_BYTES),
         **dict.fromkeys(MASK_KINDS, pa.binary()),
+        "label": pa.string(),  # When the clusters were found.
         "cluster": pa.int64(),  # The first row that this one is nearly identical to.
     }
 )
@@ -59,7 +66,7 @@ def take_survey(
     row_of = {path_and_stamp: row for row, path_and_stamp in enumerate(known)}
     unchanged, new = [], []
     for photo in photos:
-        file = _stat(inspector.root, photo)
+        file = _stat(inspector, photo)
         if (row := row_of.get((photo.path, file.stamp))) is None:
             new.append(file)
         else:
@@ -78,8 +85,11 @@ def take_survey(
             rows = []
     table = _extended(table, rows).sort_by("path").combine_chunks()
 
-    if len(table) != len(last) or table["cluster"].null_count:
-        keep(table := _with_clusters(table))
+    label_of = {photo.path: photo.label for photo in photos}
+    labels = [label_of[path] for path in table["path"].to_pylist()]
+    is_same = len(table) == len(last) and labels == table["label"].to_pylist()
+    if not is_same or table["cluster"].null_count:
+        keep(table := _with_clusters(table, labels))
     return Survey(table, dict(sorted(unreadable.items())))
 
 
@@ -87,21 +97,23 @@ def _extended(table: pa.Table, rows: list[dict[str, Any]]) -> pa.Table:
     return pa.concat_tables([table, pa.Table.from_pylist(rows, SCHEMA)])
 
 
-def _with_clusters(table: pa.Table) -> pa.Table:
+def _with_clusters(table: pa.Table, labels: list[str | None]) -> pa.Table:
     signatures = np.frombuffer(b"".join(table["signature"].to_pylist()), np.uint8)
-    found = clusters(signatures.reshape(-1, SIGNATURE_BYTES))
-    return table.drop_columns("cluster").append_column("cluster", pa.array(found, pa.int64()))
+    found = shots(signatures.reshape(-1, SIGNATURE_BYTES), labels)
+    return pa.table(
+        [*table.drop_columns(["label", "cluster"]).columns, labels, found], schema=SCHEMA
+    )
 
 
-def _stat(root: Path, photo: Photo) -> _File:
-    files = [f"{root}/{photo.path}"]
+def _stat(inspector: Inspector, photo: Photo) -> _File:
+    files = [f"{inspector.root}/{photo.path}"]
     files += [str(file) for mask in masks_of(photo).values() for file in mask.files]
     try:
         stats = list(map(os.stat, files))
     except (OSError, ValueError):  # Reading it will give the reason.
         return _File(photo, "", 0)
     stamp = " ".join(f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}" for stat in stats)
-    return _File(photo, stamp, stats[0].st_size)
+    return _File(photo, stamp + inspector.reading.selection, stats[0].st_size)
 
 
 def _inspect_all(

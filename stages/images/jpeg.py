@@ -1,0 +1,51 @@
+"""What Pillow does not say of a JPEG. Section numbers are those of ITU-T T.81."""
+
+import io
+import re
+import struct
+
+import numpy as np
+from PIL.JpegImagePlugin import JpegImageFile, get_sampling
+
+END = b"\xff\xd9"
+MAX_LOST_SHARE = 0.02
+MAX_LOST_BLOCKS = 8  # Of 8 by 8 pixels, in a photo too small for the share to allow any.
+
+
+def is_huffman_coded(jpeg: JpegImageFile, data: bytes) -> bool:
+    """Whether the frame is 8-bit baseline or progressive."""
+    return data[: _frame_start(jpeg, data)].endswith((b"\xff\xc0", b"\xff\xc2"))
+
+
+def is_ycbcr(jpeg: JpegImageFile) -> bool:
+    """Whether three channels are YCbCr, sampled 4:4:4, 4:2:2 or 4:2:0."""
+    names = bytes(layer[0] for layer in jpeg.layer)
+    return jpeg.info.get("adobe_transform") != 0 and names != b"RGB" and get_sampling(jpeg) != -1
+
+
+def lacks_only_its_end(data: bytes) -> bool:
+    """Whether a JPEG that was cut short still has nearly all of its picture."""
+    with JpegImageFile(io.BytesIO(data + END)) as jpeg:
+        if not _reaches_last_scan(jpeg, data):
+            return False
+        jpeg.draft("L", (1, 1))
+        blocks = np.asarray(jpeg.getchannel(0))
+    # libjpeg leaves the blocks that it has no data for mid-grey.
+    n_lost = np.logical_and.accumulate(np.isin(blocks[::-1], (127, 128))).sum()
+    return n_lost <= max(MAX_LOST_BLOCKS, MAX_LOST_SHARE * blocks.size)
+
+
+def _reaches_last_scan(jpeg: JpegImageFile, data: bytes) -> bool:
+    """Whether the scans that have begun give the last bit of every coefficient (B.2.3)."""
+    n_coefficients = 0
+    for scan in re.compile(b"\xff\xda\0.([\1-\4])", re.S).finditer(data, _frame_start(jpeg, data)):
+        n_components = scan[1][0]
+        first, last, bits = struct.unpack_from("3B", data, scan.end() + 2 * n_components)
+        if bits & 15 == 0:
+            n_coefficients += n_components * (last - first + 1)
+    return n_coefficients >= 64 * jpeg.layers
+
+
+def _frame_start(jpeg: JpegImageFile, data: bytes) -> int:
+    """Where the frame's header follows its marker (B.2.2), which is after any thumbnail."""
+    return max(data.find(struct.pack(">HBHH", 8 + 3 * jpeg.layers, 8, jpeg.height, jpeg.width)), 0)
