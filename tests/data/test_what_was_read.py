@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import pipeline
+from cache.manage import verify
 from pipeline import PipelineError
 from stages.data.datasets.masks import read_values
 from stages.data.datasets.model import Annotations, Dataset, Mask, Photo
@@ -61,6 +62,7 @@ def test_labelling_a_photo_keeps_its_evaluation_view(embed, root, passes):
     assert passes() == sum(in_train[10:]) + 2
     after = again.read("eval", np.arange(20))
     assert all(after[name].equal(before[name]) for name in before)
+    assert not verify("store")
 
 
 def test_several_labels_are_listed_split_and_probed(embed, root, passes, capsys):
