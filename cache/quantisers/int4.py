@@ -2,6 +2,9 @@
 
 Each channel is standardised over the view's own patches, which leaves values that are nearly
 Gaussian. That loses less than a random rotation does, and undoing it needs no matrix product.
+
+A convolutional network's channels are instead mostly low, with a few high peaks that a grid made
+for a Gaussian would clip. In a view as skewed as that, the 16 levels span each channel's range.
 """
 
 import torch
@@ -11,14 +14,20 @@ from torch import Tensor
 from cache.quantisers.int8 import SMALLEST_SCALE
 
 STEP = 0.335  # In standard deviations: the 16-level uniform grid of least error for a Gaussian.
+MAX_SKEW = 0.15  # How far the middle of a range may lie above the mean, in half ranges.
 
 
 def encode(tokens: Float[Tensor, "*batch patch width"]) -> dict[str, Tensor]:
-    mean = tokens.mean(-2).half()
+    least, most, mean = tokens.amin(-2), tokens.amax(-2), tokens.mean(-2)
+    middle, reach = (most + least) / 2, (most - least) / 2
+    is_skewed = (middle - mean).sum(-1, keepdim=True) > MAX_SKEW * reach.sum(-1, keepdim=True)
+    mean = torch.where(is_skewed, middle, mean).half()
     centred = tokens - mean[..., None, :]
-    spread = _root_mean_square(centred, -2).clamp_min(SMALLEST_SCALE).half()
+    spread = torch.where(is_skewed, reach, _root_mean_square(centred, -2))
+    spread = spread.clamp_min(SMALLEST_SCALE).half()
     standard = centred / spread[..., None, :]
-    scales = (STEP * _root_mean_square(standard, -1)).clamp_min(SMALLEST_SCALE).half()
+    scales = torch.where(is_skewed, 1 / 7.5, STEP * _root_mean_square(standard, -1))
+    scales = scales.clamp_min(SMALLEST_SCALE).half()
     codes = (standard / scales[..., None] + 8).clamp(0, 15).to(torch.uint8)
     low, high = codes.chunk(2, -1)
     return {"tokens": low | (high << 4), "scales": scales, "mean": mean, "spread": spread}

@@ -157,7 +157,7 @@ def test_an_encoding_that_names_no_pool_means_the_mean():
     assert torch.equal(cls, patches.mean(1))
 
 
-@pytest.mark.parametrize(("storage", "least"), [("int4", 0.98), ("int8", 0.995)])
+@pytest.mark.parametrize(("storage", "least"), [("int4", 0.99), ("int8", 0.995)])
 def test_a_convolutional_network_gives_standardised_tokens(embed, storage, least):
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     features = embed(None, backbone="hf-hub:timm/resnet18.a1_in1k", size="224x160", storage=storage)
