@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -31,10 +32,8 @@ class Shard:
 
     def index(self, header: Header) -> np.ndarray:
         """Each block's offset and length."""
-        spans, lengths = np.full((header.blocks_per_chunk, 2), _ABSENT, "<u8"), self.lengths
-        if lengths is None:
-            lengths = np.full(len(self.checksums), header.rows_per_block * self.row_bytes)
-        spans[: len(lengths)] = np.stack([spans.nbytes + lengths.cumsum() - lengths, lengths], 1)
+        spans, edges = np.full((header.blocks_per_chunk, 2), _ABSENT, "<u8"), self._edges(header)
+        spans[: len(self.checksums)] = [(start, stop - start) for start, stop in pairwise(edges)]
         return spans
 
     def read(
@@ -43,13 +42,13 @@ class Shard:
         """Return the rows of consecutive blocks, each checked against its checksum."""
         if into is None:
             into = np.empty((len(blocks) * header.rows_per_block, *self.shape), self.dtype)
-        spans = self.index(header)[blocks.start : blocks.stop].tolist()
-        first, n_bytes = spans[0][0], sum(length for _, length in spans)
+        edges = self._edges(header)[blocks.start : blocks.stop + 1]
+        first, n_bytes = edges[0], edges[-1] - edges[0]
         data = self._fill(store, first, into if self.lengths is None else np.empty(n_bytes, "u1"))
-        for block, (start, length), rows in zip(
-            blocks, spans, into.reshape(len(blocks), -1), strict=True
+        for block, (start, stop), rows in zip(
+            blocks, pairwise(edges), into.reshape(len(blocks), -1), strict=True
         ):
-            stored = data[start - first : start - first + length]
+            stored = data[start - first : stop - first]
             if checksum(stored).encode() != self.checksums[block]:
                 raise Damaged(store, self.name, "fails its checksum")
             if self.lengths is not None:
@@ -61,6 +60,14 @@ class Shard:
         index = self.index(header)
         if self._fill(store, 0, np.empty_like(index)) != index.tobytes():
             raise Damaged(store, self.name, "has a damaged index")
+
+    def _edges(self, header: Header) -> Sequence[int]:
+        """Where each block starts in the file, and where the last one ends."""
+        first = 16 * header.blocks_per_chunk  # The index has two 8-byte numbers for each.
+        if self.lengths is not None:
+            return list(accumulate(self.lengths.tolist(), initial=first))
+        length = header.rows_per_block * self.row_bytes
+        return range(first, first + length * (len(self.checksums) + 1), length)
 
     def _fill(self, store: Store, start: int, array: np.ndarray) -> memoryview:
         data = array.view(np.uint8).data.cast("B")
