@@ -1,17 +1,23 @@
-"""Choose the device and the arithmetic that it is fastest in."""
+"""Choose a device, and run code on it in the fastest way that works there."""
 
 import functools
+import gc
 import importlib.util
 import os
-import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Generic, ParamSpec, TypeVar
 
 import torch
+from torch import Tensor
 
 from cache.errors import PipelineError
+from stages.console import note
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -35,41 +41,163 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def can_compile(device: torch.device) -> bool:
-    """Whether torch.compile has what it needs: Triton, which builds its launchers in C."""
     return (
         device.type == "cuda"
         and torch.cuda.get_device_capability(device) >= (7, 0)
         and importlib.util.find_spec("triton") is not None
-        and any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
     )
 
 
-def device_threads(device: torch.device) -> ThreadPoolExecutor:
-    """Threads that take whole batches: one for a GPU, or one for each of a CPU's cores.
+def current(device: torch.device) -> AbstractContextManager[object]:
+    """Make a GPU this thread's current one, to which new streams, events and graphs belong."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
 
-    A core to each batch is a quarter faster than all cores on each operation in turn.
-    """
-    if device.type != "cpu":
-        return ThreadPoolExecutor(1)
+
+def single_core_threads(n_threads: int) -> ThreadPoolExecutor:
+    """Threads whose tensor operations each stay on one core, and leave the rest to the others."""
     n_cores = torch.get_num_threads()
-    pool, started = ThreadPoolExecutor(n_cores), threading.Barrier(n_cores)
+    pool, started = ThreadPoolExecutor(n_threads), threading.Barrier(n_threads)
 
     def use_one_core(_: int) -> None:
         torch.get_num_threads()  # A thread's first call would undo the next line.
         torch.set_num_threads(1)
         started.wait()
 
-    list(pool.map(use_one_core, range(n_cores)))
+    list(pool.map(use_one_core, range(n_threads)))
     torch.set_num_threads(n_cores)  # Those calls also changed what new threads start with.
     return pool
 
 
 @contextmanager
 def tensor_cores() -> Iterator[None]:
-    """Let CUDA's float32 products use TF32, and restore the caller's choice afterwards."""
-    before = torch.backends.cuda.matmul.allow_tf32
-    torch.backends.cuda.matmul.allow_tf32 = True
+    """Let CUDA's float32 products use TF32, unless the caller has chosen their precision."""
+    matmul = torch.backends.cuda.matmul
+    if matmul.fp32_precision != "none":
+        yield
+        return
+    matmul.allow_tf32 = True  # This sets both of PyTorch's flags. Its compiler needs them to agree.
     try:
         yield
     finally:
-        torch.backends.cuda.matmul.allow_tf32 = before
+        matmul.allow_tf32 = False
+        matmul.fp32_precision = "none"
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy to the device. From pinned memory, the copy runs beside the GPU's queued work."""
+    if device.type != "cuda" or tensor.device == device:
+        return tensor.to(device)
+    working, copying = torch.cuda.current_stream(device), _copy_stream(device)
+    with torch.cuda.stream(copying):
+        copy = tensor.to(device, non_blocking=True)
+    working.wait_stream(copying)
+    copy.record_stream(working)  # Or the next upload could be given its memory while it is read.
+    return copy
+
+
+@functools.cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    # Streams come from a small pool for each priority, so this one is never a graph's.
+    return torch.cuda.Stream(device, priority=-1)
+
+
+def or_eagerly(
+    compiled: Callable[Arguments, Result], eager: Callable[Arguments, Result]
+) -> Callable[Arguments, Result]:
+    """Call `compiled` until it fails, as it does without a C compiler or Python's headers."""
+    has_failed = False
+
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        nonlocal has_failed
+        if not has_failed:
+            try:
+                return compiled(*args, **kwargs)
+            except Exception as error:  # If compiling is not to blame, `eager` raises it again.
+                has_failed = True
+                _note_failure("Compiling", error)
+        return eager(*args, **kwargs)
+
+    return call
+
+
+class Graphed(Generic[Result]):
+    """Replay a function's kernels as one CUDA graph, which costs one launch for them all.
+
+    Its inputs must keep their shapes, and each call overwrites the result of the last. The first
+    calls run eagerly, to create whatever is made on first use. So do all, if the capture fails.
+    """
+
+    def __init__(
+        self, function: Callable[[Mapping[str, Tensor]], Result], device: torch.device, n_eager: int
+    ) -> None:
+        self._function, self._device, self._n_eager = function, device, n_eager
+        self._stream = torch.cuda.Stream(device)
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._n_calls = 0
+
+    def __call__(self, inputs: Mapping[str, Tensor]) -> Result:
+        self._n_calls += 1
+        with current(self._device):
+            if self._n_calls <= self._n_eager:
+                with self._on_own_stream():
+                    return self._function(inputs)
+            if self._n_calls == self._n_eager + 1:
+                self._capture(inputs)
+            if self._graph is None:
+                return self._function(inputs)
+            for name, tensor in inputs.items():
+                self._inputs[name].copy_(tensor)
+            self._graph.replay()
+            return self._result
+
+    def close(self) -> None:
+        """Free the graph now. While one holds NCCL's kernels, its process group cannot end."""
+        if self._graph is not None:
+            torch.cuda.synchronize(self._device)
+            self._graph.reset()
+        self._graph = None
+
+    def _capture(self, inputs: Mapping[str, Tensor]) -> None:
+        self._inputs = {name: tensor.clone() for name, tensor in inputs.items()}
+        graph = torch.cuda.CUDAGraph()
+        try:
+            with self._on_own_stream(), _capturing(graph):
+                self._result = self._function(self._inputs)
+            self._graph = graph
+        except RuntimeError as error:
+            _note_failure("Capturing a CUDA graph", error)
+            # CUDA's random numbers stay in capture mode until some capture ends well.
+            with self._on_own_stream(), _capturing(torch.cuda.CUDAGraph()):
+                torch.zeros(1, device=self._device)
+
+    @contextmanager
+    def _on_own_stream(self) -> Iterator[None]:
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self._stream):
+            yield
+        torch.cuda.synchronize()
+
+
+@contextmanager
+def _capturing(graph: torch.cuda.CUDAGraph) -> Iterator[None]:
+    """As `torch.cuda.graph`, which does not clean up after a capture that fails."""
+    pool, was_collecting = torch.cuda.graph_pool_handle(), gc.isenabled()
+    gc.disable()  # Collecting an old graph would break this capture.
+    try:
+        graph.capture_begin(pool, capture_error_mode="thread_local")  # Other threads work on.
+        try:
+            yield
+        finally:
+            graph.capture_end()
+    except RuntimeError:
+        with suppress(RuntimeError):  # The capture may have got as far as doing this itself.
+            torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+        raise
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _note_failure(what: str, error: Exception) -> None:
+    reason = f"{type(error).__name__}: {error}".strip().splitlines()[0][:200]
+    note(f"{what} failed ({reason}). Going on without it, which is slower.")

@@ -1,6 +1,7 @@
 """A frozen timm model that turns pixels into a class token and a grid of patch tokens."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from jaxtyping import Float
@@ -10,7 +11,7 @@ from torch.nn import functional as F
 from cache.errors import PipelineError
 from stages.backbones.build import build, has_class_token, n_prefix_tokens, patch_side
 from stages.backbones.tiles import Tiling, tile_size
-from stages.devices import has_bf16
+from stages.devices import Graphed, has_bf16, or_eagerly
 from stages.images.encoding import Encoding, Size
 
 # A CPU's batch should stay in its cache.
@@ -54,20 +55,39 @@ class Backbone(nn.Module):
                 if hasattr(module, "fused_attn"):
                     module.fused_attn = False
         self.to(device).eval()
+        self._graphed: Graphed[Tokens] | None = None
 
     def forward(self, pixels: Pixels) -> Tokens:
         return self.tiling.stitch(*self.embed_tiles(self.tiling.cut(pixels)))
 
-    @torch.no_grad()
     def embed(self, pixels: Pixels) -> Tokens:
         """Embed any number of views. A backbone that overflows float16 moves to float32."""
-        batches = self.tiling.cut(pixels).split(self.tiles_per_batch)
-        cls, patches = map(torch.cat, zip(*map(self.embed_tiles, batches), strict=True))
-        if self.dtype == torch.float16 and not (cls.isfinite().all() and patches.isfinite().all()):
+        tokens = self._in_batches(self._replay if self._graphed else self.embed_tiles, pixels)
+        if self.dtype == torch.float16 and not all(part.isfinite().all() for part in tokens):
+            self.close()
             self.dtype = torch.float32
             self.model = build(self.encoding, self._weights, self._tile).model.to(self.device)
             return self.embed(pixels)
-        return self.tiling.stitch(cls, patches)
+        return tokens
+
+    def embed_plainly(self, pixels: Pixels) -> Tokens:
+        """As `embed`, with nothing of what `speed_up` adds."""
+        return self._in_batches(self.embed_tiles, pixels)
+
+    @torch.no_grad()
+    def speed_up(self, compile: bool) -> None:
+        """Have `embed` replay a CUDA graph of one whole batch, to which it pads smaller ones."""
+        embed: Callable[[Pixels], Tokens] = self.embed_tiles
+        if compile:
+            embed = or_eagerly(torch.compile(embed, dynamic=False), embed)
+        self._graphed = Graphed(lambda inputs: embed(inputs["tiles"]), self.device, n_eager=1)
+        for _ in range(2):  # Capture it now, before other threads use the device.
+            self._replay(self._grey_tile())
+
+    def close(self) -> None:
+        if self._graphed:
+            self._graphed.close()
+        self._graphed = None
 
     def embed_tiles(self, pixels: Pixels) -> Tokens:
         model = self.model
@@ -89,7 +109,7 @@ class Backbone(nn.Module):
     @torch.no_grad()
     def blank_tokens(self) -> Tokens:
         """Tokens in the shapes of one view's, from one grey tile."""
-        cls, patches = self.embed_tiles(self.mean.expand(1, 3, self._tile.height, self._tile.width))
+        cls, patches = self.embed_tiles(self._grey_tile())
         if patches.shape[1:] != (self.tiling.tile_grid.n_patches, cls.shape[1]):
             raise PipelineError(
                 f"{self.encoding.backbone} does not give an even grid of tokens of one width. "
@@ -101,6 +121,20 @@ class Backbone(nn.Module):
                 "to find parts in. Raise it."
             )
         return cls, patches[:, :1].expand(1, self.grid.n_patches, -1)
+
+    @torch.no_grad()
+    def _in_batches(self, embed: Callable[[Pixels], Tokens], pixels: Pixels) -> Tokens:
+        batches = self.tiling.cut(pixels).split(self.tiles_per_batch)
+        return self.tiling.stitch(*map(torch.cat, zip(*map(embed, batches), strict=True)))
+
+    def _replay(self, tiles: Pixels) -> Tokens:
+        assert self._graphed
+        padded = F.pad(tiles, (0, 0, 0, 0, 0, 0, 0, self.tiles_per_batch - len(tiles)))
+        cls, patches = self._graphed({"tiles": padded})
+        return cls[: len(tiles)].clone(), patches[: len(tiles)].clone()
+
+    def _grey_tile(self) -> Pixels:
+        return self.mean.expand(1, 3, self._tile.height, self._tile.width)
 
 
 def check_size(encoding: Encoding, patch: int) -> None:

@@ -1,6 +1,8 @@
 """Write the chunks that a plan lacks, on whatever hardware there is."""
 
 import math
+import sys
+from contextlib import closing
 from pathlib import Path
 
 import pyarrow as pa
@@ -36,21 +38,31 @@ def execute(
         note(f"Repairing: {'; '.join(findings)}.")
     paths = dict(zip(images["hash"].to_pylist(), images["path"].to_pylist(), strict=True))
     works = [Work(job, [root / paths[key] for key in job.keys if key]) for job in plan.jobs]
-    n_views, n_gpus = sum(work.n_views for work in works), torch.cuda.device_count()
-    setup = Setup(absolute(store.location), writer.header, n_views // max(1, n_gpus))
-    on_all_gpus = device is None and n_gpus > 1 and n_views >= VIEWS_TO_REPAY_WORKERS
-    embedder = Embedder(
-        setup, torch.device("cpu") if scheduler or on_all_gpus else choose_device(device)
-    )
-    _check_space(plan, writer, embedder, n_views)
-    with progress("Embedding", n_views, "views") as advance:
-        if scheduler:
-            schedulers.run_on_cluster(scheduler, setup, works, advance)
-        elif on_all_gpus:
-            schedulers.run_on_local_gpus(setup, works, advance)
-        else:
-            schedulers.run_in_threads(embedder, works, advance)
+    n_views = sum(work.n_views for work in works)
+    n_gpus = 1 if scheduler else _n_local_gpus(device, n_views)
+    setup = Setup(absolute(store.location), writer.header, n_views // n_gpus, device)
+    elsewhere = scheduler or n_gpus > 1  # Then this process only needs the tokens' shapes.
+    with closing(Embedder(setup, choose_device("cpu" if elsewhere else device))) as embedder:
+        _check_space(plan, writer, embedder, n_views)
+        with progress("Embedding", n_views, "views") as advance:
+            if scheduler:
+                schedulers.run_on_cluster(scheduler, setup, works, advance)
+            elif n_gpus > 1:
+                schedulers.run_on_local_gpus(setup, works, advance)
+            else:
+                schedulers.run_in_threads(embedder, works, advance)
     return embedder.grid
+
+
+def _n_local_gpus(device: str | None, n_views: int) -> int:
+    """How many GPUs to share the work among. Naming a device, even as `cuda`, means one."""
+    n_gpus = torch.cuda.device_count()
+    if device or n_gpus < 2 or n_views < VIEWS_TO_REPAY_WORKERS:
+        return 1
+    if sys.platform == "win32":  # Dask cannot start workers as subprocesses there.
+        note("Using one GPU. For all of them on Windows, start dask workers and pass --scheduler.")
+        return 1
+    return n_gpus
 
 
 def _check_space(plan: Plan, writer: Writer, embedder: Embedder, n_views: int) -> None:

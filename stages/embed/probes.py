@@ -2,14 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Int
 from torch import Tensor
 from torch.nn import functional as F
 
-from stages.backbones.backbone import Backbone
+from stages.backbones.backbone import Backbone, Pixels
 from stages.images.pixels import keep_patches
 from stages.kmeans import kmeans
 
@@ -43,11 +43,15 @@ def choose_probes(
     return chosen
 
 
-def probe(backbone: Backbone, pixels: Float[Tensor, "batch 3 height width"]) -> dict[str, Tensor]:
+def probe(backbone: Backbone, pixels: Pixels) -> dict[str, Tensor]:
     _, patches = backbone.embed(pixels)
     _, regions = kmeans(F.normalize(patches, dim=-1), N_REGIONS)
-    alone = [
-        backbone.embed(keep_patches(pixels, regions == region, backbone.grid, backbone.mean))[0]
-        for region in range(N_REGIONS)
-    ]
+    alone = [backbone.embed(view)[0] for view in regions_alone(backbone, pixels, regions)]
     return {"regions": regions.to(torch.uint8), "cls": torch.stack(alone, 1).half()}
+
+
+def regions_alone(
+    backbone: Backbone, pixels: Pixels, regions: Int[Tensor, "batch patch"]
+) -> Iterator[Pixels]:
+    for region in range(N_REGIONS):
+        yield keep_patches(pixels, regions == region, backbone.grid, backbone.mean)

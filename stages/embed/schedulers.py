@@ -2,8 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,16 +13,15 @@ import torch
 
 from cache.errors import PipelineError
 from stages.console import note
-from stages.devices import choose_device
-from stages.embed.embedder import Embedder, Setup, Work
+from stages.devices import choose_device, single_core_threads
+from stages.embed.embedder import Advance, Embedder, Setup, Work
 
 if TYPE_CHECKING:
     from distributed import Client
 
-TASKS_IN_FLIGHT = 3  # One decoding, one on the device, one writing.
+# Enough that some task is always on the device, while the others decode, check and write.
+TASKS_IN_FLIGHT = {"cpu": 3, "mps": 3, "cuda": 6}
 CONNECT_SECONDS = 15
-
-Advance = Callable[[int], object]
 
 
 def run_in_threads(embedder: Embedder, works: Sequence[Work], advance: Advance) -> None:
@@ -33,7 +32,7 @@ def run_in_threads(embedder: Embedder, works: Sequence[Work], advance: Advance) 
             raise CancelledError
         advance(n_views)
 
-    with ThreadPoolExecutor(TASKS_IN_FLIGHT) as pool:
+    with single_core_threads(TASKS_IN_FLIGHT[embedder.device.type]) as pool:
         try:
             list(pool.map(lambda work: embedder.run(work, advance_or_stop), works))
         finally:
@@ -81,7 +80,7 @@ def local_cluster(n_workers: int) -> Iterator["Client"]:
             Path(file).write_text(getattr(security, key))
         worker = local | {
             "security": files | {"require_encryption": True},
-            "nthreads": TASKS_IN_FLIGHT,
+            "nthreads": TASKS_IN_FLIGHT["cuda"],
             "memory_limit": 0,
             "death_timeout": CONNECT_SECONDS,
             "silence_logs": logging.ERROR,
@@ -135,17 +134,17 @@ class _Call:
         with self.building:
             if (key := repr(self.setup)) not in self.embedders:
                 self.embedders.clear()
-                self.embedders[key] = Embedder(self.setup, worker_device())
+                self.embedders[key] = Embedder(self.setup, worker_device(self.setup.device))
             embedder = self.embedders[key]
         embedder.run(self.work)
         return self.work.n_views
 
 
-def worker_device() -> torch.device:
+def worker_device(name: str | None) -> torch.device:
     """Workers that see several GPUs take one each, by the number that ends their name."""
     from distributed import get_worker
 
     number = str(get_worker().name).rpartition("-")[2]
-    if torch.cuda.device_count() > 1 and number.isdigit():
+    if name in (None, "cuda") and torch.cuda.device_count() > 1 and number.isdigit():
         return torch.device("cuda", int(number) % torch.cuda.device_count())
-    return choose_device()
+    return choose_device(name)

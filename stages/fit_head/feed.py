@@ -15,6 +15,7 @@ from cache.quantisers import Arrays
 from cache.reader import read_ahead
 from stages.console import note
 from stages.data.features import Features
+from stages.devices import upload
 from stages.fit_head.order import Window
 
 WINDOW_BYTES = 2**27
@@ -57,12 +58,13 @@ class Feed:
         resident = self.home == self.device
         fetched = map(self._fetch, windows) if resident else read_ahead(self._fetch, windows)
         for window, pool, rows in fetched:
-            pool = {name: self._to_device(array) for name, array in pool.items()}
+            pool = {name: upload(array, self.device) for name, array in pool.items()}
             order = _by_batch(torch.from_numpy(rows), batch_size)
             labels = _by_batch(
                 self._labels[window.ids[:, None].repeat(rows.shape[1], 1)], batch_size
             )
-            for at, label in zip(self._to_device(order), self._to_device(labels), strict=True):
+            order, labels = upload(order, self.device), upload(labels, self.device)
+            for at, label in zip(order, labels, strict=True):
                 yield {name: a.index_select(0, at) for name, a in pool.items()} | {"labels": label}
 
     def _fetch(self, window: Window) -> tuple[Window, Arrays, np.ndarray]:
@@ -95,12 +97,17 @@ class Feed:
         return self._empty(n_rows, torch.device("cpu"), pinned=self.device.type == "cuda")
 
     def _load(self, home: torch.device) -> Arrays:
-        held, start = self._empty(len(self.ids) * len(self.views), home), 0
-        for view in self.views:
-            for piece, arrays in self.features.scan(view, self.ids, LOAD_BYTES // self._view_bytes):
-                for name, array in arrays.items():
-                    held[name][start : start + len(piece)] = array
-                start += len(piece)
+        held = self._empty(len(self.ids) * len(self.views), home)
+        step = max(1, LOAD_BYTES // self._view_bytes)
+        for number, view in enumerate(self.views):
+            for start in range(0, len(self.ids), step):
+                ids, first = self.ids[start : start + step], number * len(self.ids) + start
+                places = {name: array[first : first + len(ids)] for name, array in held.items()}
+                if home.type == "cpu":
+                    self.features.read(view, ids, places)
+                else:
+                    for name, array in self.features.read(view, ids, self._pool(len(ids))).items():
+                        places[name].copy_(array, non_blocking=True)
         return held
 
     def _empty(self, n_rows: int, device: torch.device, pinned: bool = False) -> Arrays:
@@ -113,9 +120,6 @@ class Feed:
             )
             for name, shard in self._shards.items()
         }
-
-    def _to_device(self, array: torch.Tensor) -> torch.Tensor:
-        return array.to(self.device, non_blocking=self.device.type == "cuda")
 
 
 def _by_batch(values: Int[torch.Tensor, "image view ..."], batch_size: int) -> torch.Tensor:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 import torch.distributed as dist
 
+from cache.errors import PipelineError
 from stages.devices import choose_device
 
 
@@ -24,13 +25,40 @@ def joined(name: str | None) -> Iterator[torch.device]:
     if world_size() == 1:
         yield choose_device(name)
         return
-    if on_cuda := choose_device(name).type == "cuda":
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("nccl" if on_cuda else "gloo")
+    device = torch.device("cpu")
+    if choose_device(name).type == "cuda":
+        device = _own_gpu(name)
+        torch.cuda.set_device(device)
+    # Windows has no NCCL. Gloo can average a GPU's tensors too, by way of the host.
+    dist.init_process_group(
+        "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
+    )
     try:
-        yield choose_device() if on_cuda else torch.device("cpu")
+        yield device
     finally:
         dist.destroy_process_group()
+
+
+def _own_gpu(name: str | None) -> torch.device:
+    n_processes, n_gpus = int(os.environ["LOCAL_WORLD_SIZE"]), torch.cuda.device_count()
+    if n_processes > n_gpus:
+        raise PipelineError(
+            f"torchrun started {n_processes} processes for {n_gpus} GPU(s). Lower "
+            "--nproc-per-node, or pass --device cpu."
+        )
+    if not name or ":" not in name:
+        return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    if n_processes > 1:
+        raise PipelineError(
+            f"Each of torchrun's processes needs its own GPU, so --device {name} cannot serve. "
+            "Choose the GPUs with CUDA_VISIBLE_DEVICES."
+        )
+    return choose_device(name)
+
+
+def can_capture() -> bool:
+    """Whether `average` can be part of a CUDA graph."""
+    return world_size() == 1 or dist.get_backend() == "nccl"
 
 
 def average(tensors: list[torch.Tensor]) -> None:

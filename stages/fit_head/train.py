@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from typing import Self
@@ -80,7 +81,7 @@ def train(head: Head, feed: Feed, schedule: Schedule, seed: int, checkpoint: Che
     per_step, saved_at = schedule.batch_size * world_size(), time.monotonic()
     n_left = (n_steps - done) * per_step if rank() == 0 else 0
 
-    with tensor_cores(), progress("Training", n_left, "images") as advance:
+    with closing(step), tensor_cores(), progress("Training", n_left, "images") as advance:
         for epoch in range(first_epoch, len(schedule.steps)):
             # Seeding each epoch afresh is what lets a resumed run repeat an unbroken one.
             torch.manual_seed(np.random.SeedSequence([seed, epoch, rank()]).generate_state(1)[0])

@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from stages.devices import upload
 from stages.images.decode import Source, decode_for
 from stages.images.encoding import Encoding, Size
 from stages.images.geometry import Grid, centres
@@ -62,12 +63,16 @@ class PhotoBatch:
         shapes = np.array([picture.pixels.shape[:0:-1] for picture in pictures])
         self._lengths, self._canvases = self._tensor(shapes), []
         for rows in _sharing_a_canvas(shapes.tolist()):
-            extent = len(shapes[rows]), *shapes[rows].max(0), 3
-            canvas = torch.zeros(extent, dtype=torch.uint8, device=device)
-            for place, picture in zip(canvas, pictures[rows], strict=True):
-                _, height, width = picture.pixels.shape
-                place[:width, :height].copy_(picture.pixels.permute(2, 1, 0), non_blocking=True)
-            self._canvases.append((rows, canvas))
+            width, height = shapes[rows].max(0)
+            canvas = torch.empty(
+                (len(shapes[rows]), height, width, 3),
+                dtype=torch.uint8,
+                pin_memory=device.type == "cuda",
+            )
+            for place, picture in zip(canvas.numpy(), pictures[rows], strict=True):
+                pixels = picture.pixels.numpy().transpose(1, 2, 0)
+                place[: pixels.shape[0], : pixels.shape[1]] = pixels
+            self._canvases.append((rows, upload(canvas, device)))
 
     def render(
         self, plan: ViewPlan, size: Size, fill: Float[Tensor, "3 1 1"]
@@ -103,11 +108,12 @@ def _sharing_a_canvas(shapes: Sequence[Sequence[int]]) -> Iterator[slice]:
 
 def _crop(
     size: Size,
-    photos: UInt8[Tensor, "batch width height 3"],
+    photos: UInt8[Tensor, "batch height width 3"],
     crop: Float[Tensor, "batch 2 3"],
     lengths: Float[Tensor, "batch 2"],
 ) -> Float[Tensor, "batch 3 height width"]:
-    narrow = _resample(photos.float(), crop[:, 0, 0], crop[:, 0, 2], lengths[:, 0], size.width)
+    columns = photos.transpose(1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+    narrow = _resample(columns, crop[:, 0, 0], crop[:, 0, 2], lengths[:, 0], size.width)
     view = _resample(
         narrow.transpose(1, 2), crop[:, 1, 1], crop[:, 1, 2], lengths[:, 1], size.height
     )

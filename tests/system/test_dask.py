@@ -80,7 +80,8 @@ def test_several_local_gpus_get_a_worker_each(embed, fixed_photos, fixed_store, 
 
     def choice():
         with mock.patch("torch.cuda.device_count", return_value=2):
-            return str(schedulers.worker_device())
+            assert schedulers.worker_device("cpu").type == "cpu"
+            return str(schedulers.worker_device(None))
 
     def run_and_ask(client, *arguments):
         original(client, *arguments)
@@ -97,3 +98,11 @@ def test_several_local_gpus_get_a_worker_each(embed, fixed_photos, fixed_store, 
     monkeypatch.setattr(execute, "VIEWS_TO_REPAY_WORKERS", 1)
     assert snapshot(embed(fixed_photos)) == snapshot(fixed_store)
     assert sorted(choices) == ["cuda:0", "cuda:1"]
+
+
+def test_several_gpus_on_windows_start_no_workers(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert [execute._n_local_gpus(device, 10**7) for device in (None, "cuda:1")] == [2, 1]
+    monkeypatch.setattr(execute, "sys", mock.Mock(platform="win32"))
+    assert execute._n_local_gpus(None, 10**7) == 1
+    assert "--scheduler" in capsys.readouterr().err
