@@ -1,10 +1,12 @@
 """Time each stage beside the baseline, in one run.
 
     python -m benchmarks.speed embed [--photos 404] [--backbone NAME] [--size 224]
-    python -m benchmarks.speed heads [--classes 101] [--batch-size 64]
+    python -m benchmarks.speed heads [--classes 101] [--batch-size 64] [--default] [--no-compile]
     python -m benchmarks.speed whole [--dataset NAME --root DIR | --photos 101000] [--epochs 50]
+    python -m benchmarks.speed defaults [--photos 101000] [--also "--epochs 50"]...
 
 Without a data set, the photos are generated: 512 px JPEGs in 101 classes, a quarter for testing.
+`defaults` has no baseline: it times `embed`, `fit-head`, and `fit-head` with each `--also`.
 """
 
 import argparse
@@ -15,26 +17,32 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import timm
 import torch
-from PIL import Image
+from PIL import Image, ImageChops
+from safetensors.torch import save_file
 
 from benchmarks import baseline
 from cache.quantisers import QUANTISERS
 from stages.data.features import Features, photos_folder
 from stages.devices import choose_device, tensor_cores
 from stages.embed.config import EmbedConfig
+from stages.fit_head.config import FitConfig
 from stages.fit_head.step import Step
 from stages.images.geometry import Grid
-from stages.models.heads import Shape, build_head, recipes
+from stages.models.heads import Shape, build_head, find_recipe, recipes
 from stages.models.tasks import TASKS
 
 DEVICE, DEFAULTS = choose_device(), EmbedConfig()
-SECONDS = 5
+SECONDS = 2 if DEVICE.type == "cuda" else 5
+N_CLASSES = 101
 
 
 def rate(steps: Iterator[object], n_each: int) -> float:
@@ -62,20 +70,28 @@ def command(folder: Path, *words: object) -> tuple[float, str]:
 
 
 def generate(folder: Path, n_photos: int) -> Path:
-    def draw(number: int) -> None:
-        rng = np.random.default_rng(number)
-        size = [(512, 512), (512, 512), (512, 384), (384, 512)][number % 4]
-        coarse, fine = (
-            Image.fromarray(rng.integers(256, size=(n, n, 3), dtype=np.uint8)).resize(size, 3)
-            for n in (8, 128)
-        )
-        path = folder / ("test" if number // 101 % 4 == 3 else "train") / f"{number % 101}"
-        path.mkdir(parents=True, exist_ok=True)
-        Image.blend(coarse, fine, 0.3).save(path / f"{number}.jpg")
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(draw, range(n_photos)))
+    """Draw JPEGs of Food-101's shapes and file sizes, unless they are there already."""
+    if not folder.exists():
+        for split, label in itertools.product(("train", "test"), range(N_CLASSES)):
+            (folder / split / str(label)).mkdir(parents=True)
+        with ProcessPoolExecutor() as pool:
+            list(pool.map(partial(draw, folder), range(n_photos), chunksize=256))
     return folder
+
+
+def draw(folder: Path, number: int) -> None:
+    size = [(512, 512), (512, 512), (512, 384), (384, 512)][number % 4]
+    colours = np.random.default_rng(number).integers(200, size=(8, 8, 3), dtype=np.uint8)
+    blotches = Image.fromarray(colours).resize((128, 128)).resize(size, Image.Resampling.NEAREST)
+    split = "test" if number // N_CLASSES % 4 == 3 else "train"
+    photo = ImageChops.add(blotches, texture(size, number % 7))
+    photo.save(folder / split / str(number % N_CLASSES) / f"{number}.jpg")
+
+
+@cache
+def texture(size: tuple[int, int], seed: int) -> Image.Image:
+    noise = np.random.default_rng(seed).integers(56, size=(192, 192, 3), dtype=np.uint8)
+    return Image.fromarray(noise).resize(size)
 
 
 def count_views(features: Features) -> int:
@@ -88,15 +104,17 @@ def embed(folder: Path, options: argparse.Namespace) -> None:
     photos = generate(folder / "photos", options.photos)
     flags = ["--backbone", options.backbone, "--size", options.size, *options.flags]
     seconds, cache = command(folder, "embed", "--dataset", photos, "--probes", 0, *flags)
-    again, _ = command(folder, "embed", "--dataset", photos, "--probes", 0, *flags)
     n_views, n_pairs = count_views(Features(folder / cache)), 64 if DEVICE.type == "cuda" else 4
+    print(
+        f"embed, whole command: {n_views} views in {seconds:.1f} s, {n_views / seconds:.1f} views/s"
+    )
+    if not options.baseline:
+        return
+    again, _ = command(folder, "embed", "--dataset", photos, "--probes", 0, *flags)
     batches = baseline.embedded(
         sorted(photos.rglob("*.jpg")), options.backbone, int(options.size), n_pairs, DEVICE
     )
     stock = rate(batches, 2 * n_pairs)
-    print(
-        f"embed, whole command: {n_views} views in {seconds:.1f} s, {n_views / seconds:.1f} views/s"
-    )
     print(f"embed again, with nothing to do: {again:.1f} s")
     print(f"stock timm, PIL loader: {stock:.1f} views/s; ours is {n_views / seconds / stock:.2f}x")
 
@@ -113,17 +131,30 @@ def heads(folder: Path, options: argparse.Namespace) -> None:
     }
     order = torch.randperm(n_views, device=DEVICE)
     del tokens
-    for key, recipe in recipes().items():
+    for recipe in [find_recipe(FitConfig.head)] if options.default else recipes().values():
         if DEVICE.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
-        head = build_head(
-            replace(recipe, batch_size=options.batch_size), shape, TASKS["single"]
-        ).to(DEVICE)
-        step = Step(head, quantiser, DEVICE, n_images=10**9)
+        head = build_head(replace(recipe, batch_size=options.batch_size), shape, TASKS["single"])
         batches = ({name: array[order] for name, array in pool.items()} for _ in itertools.count())
-        ours = rate(map(step, batches, itertools.repeat(1e-5)), options.batch_size)
+        with closing(Step(head.to(DEVICE), quantiser, DEVICE, 10**12 * options.compile)) as step:
+            steps, start = map(step, batches, itertools.repeat(1e-5)), time.perf_counter()
+            next(steps)
+            first, ours = time.perf_counter() - start, rate(steps, options.batch_size)
         memory = f", {torch.cuda.max_memory_allocated() / 1e9:.1f} GB" * (DEVICE.type == "cuda")
-        print(f"{' '.join(key)}: {ours:.0f} images/s, {ours / stock:.1f}x{memory}")
+        print(
+            f"{recipe.head} {recipe.name}: {ours:.0f} images/s, {ours / stock:.1f}x{memory}, "
+            f"first step {first:.1f} s"
+        )
+
+
+def defaults(folder: Path, options: argparse.Namespace) -> None:
+    photos = generate(folder / "photos", options.photos)
+    embedding, cache = command(folder, "embed", "--dataset", photos, *options.flags)
+    n_views = count_views(Features(folder / cache))
+    print(f"embed: {n_views} views in {embedding:.1f} s, {n_views / embedding:.0f} views/s")
+    for flags in ["", *options.also]:
+        fitting, _ = command(folder, "fit-head", *flags.split())
+        print(f"fit-head {flags}: {fitting:.1f} s, and {embedding + fitting:.1f} s with embed")
 
 
 def whole(folder: Path, options: argparse.Namespace) -> None:
@@ -151,11 +182,13 @@ def whole(folder: Path, options: argparse.Namespace) -> None:
         print(f"embed and {options.epochs} epochs, {recipe}: {total:.0f} s, {stock / total:.1f}x")
 
 
+STAGES = {stage.__name__: stage for stage in (embed, heads, whole, defaults)}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+        description=__doc__, allow_abbrev=False, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("stage", choices=["embed", "heads", "whole"])
+    parser.add_argument("stage", choices=STAGES)
     parser.add_argument("--photos", type=int, default=404)
     parser.add_argument("--dataset")
     parser.add_argument("--root", type=Path)
@@ -164,10 +197,18 @@ if __name__ == "__main__":
     parser.add_argument("--classes", type=int, default=101)
     parser.add_argument("--batch-size", type=int, default=64)
     parser.add_argument("--epochs", type=int, default=50)
+    parser.add_argument("--default", action="store_true", help="Time only the default head.")
+    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--baseline", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--random-weights", action="store_true", help="They need no network.")
+    parser.add_argument("--also", action="append", default=[], help="Flags for one more fit-head.")
     parser.add_argument("--keep", type=Path, help="Work in this folder, and leave it there.")
     options, flags = parser.parse_known_args()  # Other flags go to `pipeline embed`.
     options.flags = flags
     with tempfile.TemporaryDirectory() as scratch, tensor_cores():
         folder = (options.keep or Path(scratch)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        {"embed": embed, "heads": heads, "whole": whole}[options.stage](folder, options)
+        if options.random_weights:
+            save_file(timm.create_model(options.backbone).state_dict(), folder / "random")
+            options.flags += ["--weights", folder / "random"]
+        STAGES[options.stage](folder, options)
