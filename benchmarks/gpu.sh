@@ -27,10 +27,10 @@ speed() {
 
 # Each argument is the arguments of one pytest process.
 in_parallel() {
-  local n=0 pids=() arguments
+  local n pids=() arguments
   for arguments; do
     OMP_NUM_THREADS=2 python -m pytest -q --tb=short -p no:cacheprovider $arguments \
-      >"$scratch/test$((n++))" 2>&1 &
+      >"$scratch/test${#pids[@]}" 2>&1 &
     pids+=($!)
   done
   for n in "${!pids[@]}"; do

@@ -102,15 +102,14 @@ def count_views(features: Features) -> int:
 
 def embed(folder: Path, options: argparse.Namespace) -> None:
     photos = generate(folder / "photos", options.photos)
-    flags = ["--backbone", options.backbone, "--size", options.size, *options.flags]
-    seconds, cache = command(folder, "embed", "--dataset", photos, "--probes", 0, *flags)
+    seconds, cache = command(folder, "embed", "--dataset", photos, "--probes", 0, *options.flags)
     n_views, n_pairs = count_views(Features(folder / cache)), 64 if DEVICE.type == "cuda" else 4
     print(
         f"embed, whole command: {n_views} views in {seconds:.1f} s, {n_views / seconds:.1f} views/s"
     )
     if not options.baseline:
         return
-    again, _ = command(folder, "embed", "--dataset", photos, "--probes", 0, *flags)
+    again, _ = command(folder, "embed", "--dataset", photos, "--probes", 0, *options.flags)
     batches = baseline.embedded(
         sorted(photos.rglob("*.jpg")), options.backbone, int(options.size), n_pairs, DEVICE
     )
@@ -204,7 +203,7 @@ if __name__ == "__main__":
     parser.add_argument("--also", action="append", default=[], help="Flags for one more fit-head.")
     parser.add_argument("--keep", type=Path, help="Work in this folder, and leave it there.")
     options, flags = parser.parse_known_args()  # Other flags go to `pipeline embed`.
-    options.flags = flags
+    options.flags = ["--backbone", options.backbone, "--size", options.size, *flags]
     with tempfile.TemporaryDirectory() as scratch, tensor_cores():
         folder = (options.keep or Path(scratch)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
