@@ -1,8 +1,11 @@
 """What can be known of the GPU path without a GPU."""
 
 import gc
+import os
 import weakref
+from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -10,11 +13,12 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from cache.errors import PipelineError
 from cache.quantisers import QUANTISERS
 from stages.backbones.backbone import Backbone
-from stages.devices import tensor_cores
+from stages.devices import Graphed, tensor_cores
 from stages.embed.probes import probe
-from stages.fit_head import step
+from stages.fit_head import processes, step
 from stages.images.pixels import PhotoBatch, Picture
 from stages.images.views import plan_view
 from stages.models.tasks import TASKS
@@ -160,6 +164,64 @@ def test_a_compilation_that_fails_goes_on_eagerly_with_one_note(monkeypatch, cap
     compile_with(monkeypatch, backend=without_headers)
     assert losses_of_steps(key, CPU, 10**12) == expected
     assert capsys.readouterr().err.count("Compiling failed") == 1
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_graph_is_replayed_or_else_left_out_with_one_note(fails, monkeypatch, capsys):
+    """CUDA is a mock here, so this follows the calls. tests/test_gpu.py has the real thing."""
+    cuda, seen = mock.MagicMock(), []
+    graph = cuda.CUDAGraph.return_value
+    graph.capture_end.side_effect = [RuntimeError("invalidated") if fails else None, None]
+    monkeypatch.setattr(torch, "cuda", cuda)
+    monkeypatch.setattr(torch._C, "_cuda_endAllocateToPool", mock.Mock(), raising=False)
+    graphed = Graphed(lambda inputs: seen.append((int(inputs["x"]), gc.isenabled())), CPU, 1)
+    for x in range(3):
+        graphed({"x": torch.tensor(x)})
+    graphed.close()
+    assert seen == [(0, True), (1, False), *[(1, True), (2, True)] * fails]
+    assert (graph.replay.call_count, graph.reset.call_count) == ((0, 0) if fails else (2, 1))
+    assert capsys.readouterr().err.count("Capturing a CUDA graph failed") == fails
+
+
+def test_a_replayed_backbone_pads_its_batches_and_keeps_each_result(embedding, monkeypatch):
+    def graphed(function, device, n_eager):
+        def replay(inputs):
+            assert len(inputs["tiles"]) == backbone.tiles_per_batch
+            results = function(inputs)
+            static.extend(() if static else results)
+            return tuple(old.copy_(new) for old, new in zip(static, results, strict=True))
+
+        return replay
+
+    backbone, static = embedding[0], []
+    pixels = torch.rand(backbone.batch_size + 1, 3, *backbone.encoding.size[::-1])
+    monkeypatch.setattr("stages.backbones.backbone.Graphed", graphed)
+    backbone.speed_up(compile=False)
+    torch.testing.assert_close(backbone.embed(pixels), backbone(pixels), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "n_processes", "has_nccl", "expected"),
+    [
+        (None, 2, True, ("cuda:1", "nccl")),
+        ("cuda", 2, False, ("cuda:1", "gloo")),
+        ("cpu", 3, True, ("cpu", "gloo")),
+        ("cuda:0", 2, True, "needs its own GPU"),
+        (None, 3, True, "3 processes for 2 GPU"),
+    ],
+)
+def test_each_torchrun_process_takes_a_gpu_of_its_own(
+    name, n_processes, has_nccl, expected, monkeypatch
+):
+    dist = mock.Mock(is_nccl_available=lambda: has_nccl)
+    monkeypatch.setattr(processes, "dist", dist)
+    monkeypatch.setattr(torch, "cuda", mock.Mock(device_count=lambda: 2, current_device=lambda: 0))
+    sizes = dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(n_processes))
+    with mock.patch.dict(os.environ, sizes, LOCAL_RANK="1"), ExitStack() as stack:
+        if isinstance(expected, str):
+            stack.enter_context(pytest.raises(PipelineError, match=expected))
+        with processes.joined(name) as device:
+            assert (str(device), *dist.init_process_group.call_args.args) == expected
 
 
 def test_a_step_is_freed_without_the_garbage_collector(request):
