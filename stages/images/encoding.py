@@ -36,6 +36,9 @@ class Encoding:
     pixel_range: str = VERSION_1  # These three are the fields of a `Reading`.
     page: int = 1
     bands: list[int] | None = None
+    architecture: str | None = None  # timm's name for a backbone that is named by its repository.
+    attention_pool: bool = False  # Without a class token, use this in place of the patches' mean.
+    token_norm: bool = False  # Standardise each token, for a backbone that has no final norm.
 
     @property
     def reading(self) -> Reading:
@@ -44,10 +47,6 @@ class Encoding:
     def with_reading(self, reading: Reading) -> Self:
         bands = list(reading.bands) if reading.bands else None
         return replace(self, pixel_range=reading.pixel_range, page=reading.page, bands=bands)
-
-    architecture: str | None = None  # timm's name for a backbone that is named by its repository.
-    attention_pool: bool = False  # Without a class token, use this in place of the patches' mean.
-    token_norm: bool = False  # Standardise each token, for a backbone that has no final norm.
 
     @property
     def weights_file(self) -> str:
