@@ -98,6 +98,11 @@ class Features(Cache):
         """The first of `ids` in each class. Stored order is a random one."""
         return ids[places_in_class(self.labels(self.classes)[ids]) < limit]
 
+    def tokens(
+        self, ids: np.ndarray, device: torch.device, view: str = EVAL
+    ) -> Float[Tensor, "image patch width"]:
+        return torch.cat([views.tokens for _, views in self.views(ids, device, view)])
+
     def views(
         self, ids: np.ndarray, device: torch.device, view: str = EVAL
     ) -> Iterator[tuple[np.ndarray, Views]]:

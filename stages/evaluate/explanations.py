@@ -1,22 +1,23 @@
 """Measures of an explanation against keypoints, boxes and masks, pooled over a split."""
 
-import io
 import math
 from collections import Counter
 
 import numpy as np
 import torch
 from jaxtyping import Float
-from PIL import Image
+from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn import functional as F
 
-from stages.data.truth import Truth
-from stages.images.geometry import Affine, Grid, inside, invert, sample, transform
+from stages.data.truth import IGNORE, Truth, read_mask
+from stages.images.geometry import Affine, Grid, inside, invert, over_photo, sample, transform
 from stages.models.heads import IN_EVIDENCE
+from stages.models.metrics import average_precision
 
-MASK_SIDE = 112  # Maps are compared with masks on a grid of this side.
-IGNORE = 255
+MASK_SIDE = 112  # Maps are compared with masks on a grid of at least this side.
+POINTS_PER_PATCH = 7  # Along each side, where a heatmap is compared with a mask.
+POINTING_REACH = 2 / 32  # A 32nd of the frame's side.
 N_PART_IDS = 256
 RIDGE = 1e-6
 
@@ -45,6 +46,26 @@ class Measures:
                 self._add_mask(kind, png, stacked[at], affine[at])
         self._tested += self._landmarks(ids, maps.cpu(), affine)
 
+    def add_heatmaps(
+        self, ids: np.ndarray, heatmaps: Float[Tensor, "batch patch"], affine: Affine
+    ) -> None:
+        """These are judged over the whole photo, and only where it has something to find."""
+        fine = self._grid.finer(POINTS_PER_PATCH)
+        places, whole = fine.centres(), torch.eye(2, 3).expand(len(ids), -1, -1)
+        values = over_photo(heatmaps.cpu(), self._grid, affine.cpu(), fine).flatten(1)
+        for at, shares in self._truth.regions(ids, whole, fine).items():
+            if (largest := float(shares.nan_to_num().max())) > 0:
+                known, marked = shares.isfinite(), shares >= min(0.5, largest)
+                peaks = places[values[at] == values[at].max()]
+                gaps = KDTree(places[marked], balanced_tree=False, compact_nodes=False).query(
+                    peaks
+                )[0]
+                precision = average_precision(values[at, known].numpy(), marked[known].numpy())
+                self._hits.update(
+                    pointing=np.mean(gaps <= POINTING_REACH), pixel_ap=precision / 100
+                )
+                self._totals.update(pointing=1, pixel_ap=1)
+
     def fit_keypoints(
         self, ids: np.ndarray, maps: Maps, evidence: Float[Tensor, "batch patch"], affine: Affine
     ) -> None:
@@ -69,23 +90,23 @@ class Measures:
             self._tabulate("keypoints", visible.nonzero()[:, 1], values[:, :-1])
 
     def _add_boxes(self, ids: np.ndarray, evidence: Tensor, affine: Affine) -> None:
-        at, corners = self._truth.points("box", ids)
-        if at:
-            places = transform(affine[at], self._grid.centres()[None])
-            in_box = ((places >= corners[:, :1]) & (places <= corners[:, 1:])).all(-1)
+        places = transform(affine, self._grid.centres()[None])[:, :, None]
+        for at, boxes in self._truth.boxes(ids).items():
+            in_box = ((places[at] >= boxes[:, 0]) & (places[at] <= boxes[:, 1])).all(-1).any(1)
             self._count(
                 "box_precision", in_box & (evidence[at] > IN_EVIDENCE), evidence[at] > IN_EVIDENCE
             )
 
     def _add_mask(self, kind: str, png: bytes, stacked: Tensor, affine: Tensor) -> None:
-        mask = torch.tensor(np.array(Image.open(io.BytesIO(png))), dtype=torch.float32)
-        places = Grid(MASK_SIDE, MASK_SIDE).centres()[None]
+        mask = torch.tensor(read_mask(png), dtype=torch.float32)
+        fine = Grid(*(max(MASK_SIDE, 2 * side) for side in self._grid))
+        places = fine.centres()[None]
         in_photo = transform(affine[None], places)[None]
         true = (
             F.grid_sample(mask[None, None], in_photo, "nearest", "border", False).flatten().long()
         )
         square = stacked.T.unflatten(1, self._grid)
-        values = F.interpolate(square[None], MASK_SIDE, mode="bilinear")[0].flatten(1).T
+        values = F.interpolate(square[None], fine, mode="bilinear")[0].flatten(1).T
         true, values = true[true != IGNORE], values[true != IGNORE]
         if kind == "part_mask":
             self._tabulate(kind, true, values[:, :-1])
@@ -104,8 +125,8 @@ class Measures:
         places = transform(affine[at], self._grid.centres()[None])
         centroids = parts.mT @ places / parts.sum(1)[..., None]
         corners = torch.tensor([[-1.0, -1], [1, 1]]).repeat(len(at), 1, 1)
-        boxed, boxes = self._truth.points("box", ids[at])
-        corners[boxed] = boxes.view(-1, 2, 2)
+        for row, boxes in self._truth.boxes(ids[at]).items():
+            corners[row] = boxes[0]
         origin, extent = corners[:, :1], corners.diff(dim=1).clamp_min(1e-3)
         keypoints[~inside(transform(invert(affine[at]), keypoints))] = math.nan
         return [((centroids - origin) / extent, (keypoints - origin) / extent)]

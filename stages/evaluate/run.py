@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import torch
 
 from cache.atomic import write_atomically
 from cache.format import to_json, to_parquet
@@ -18,6 +19,7 @@ from stages.evaluate import plots
 from stages.evaluate.baseline import KMeansParts
 from stages.evaluate.explanations import Measures
 from stages.models import folder, metrics
+from stages.models.heads import IN_EVIDENCE
 from stages.models.model import Model
 from stages.models.prediction import TOP_K, Prediction
 from stages.models.tasks import Metrics
@@ -109,6 +111,8 @@ def _predict(
             fitted = train[:MAX_FITTED]
     found: dict[int, Prediction] = {}
     unlimited: dict[int, str] = {}
+    lit, labels = list[bool](), features.labels(model.card.classes)
+    clean = ids[(labels[ids] >= 0) & np.append(head.clean.cpu(), True)[labels[ids]]]
     top_k = head.task.n_ranked(head.shape.n_classes)
     with progress("Evaluating", len(ids) + len(fitted), "images") as advance:
         for images, record in ((fitted, Measures.fit_keypoints), (ids, Measures.add)):
@@ -118,6 +122,10 @@ def _predict(
                     maps = baseline(views.tokens) if prefix else (output.maps, output.evidence)
                     record(measure, piece, *maps, views.affine)
                 if images is ids:
+                    if measures:
+                        measures[""].add_heatmaps(piece, model.heatmap(inference), views.affine)
+                    is_clean = torch.from_numpy(np.isin(piece, clean)).to(model.device)
+                    lit += (output.evidence.amax(1) > IN_EVIDENCE)[is_clean].tolist()
                     paths = features.images["path"].take(piece).to_pylist()
                     found.update(
                         zip(piece, model.predictions(inference, paths, top_k, among), strict=True)
@@ -126,6 +134,8 @@ def _predict(
                     unlimited.update(zip(piece, (model.card.classes[n] for n in best), strict=True))
                 advance(len(piece))
     results = {p + name: value for p, m in measures.items() for name, value in m.results().items()}
+    if lit and head.explains:
+        results["clean_with_evidence"] = 100 * float(np.mean(lit))
     return found, unlimited, results
 
 

@@ -21,7 +21,7 @@ from stages.fit_head.feed import Feed
 from stages.fit_head.processes import joined, rank, world_size
 from stages.fit_head.train import Schedule, train
 from stages.models import folder
-from stages.models.heads import Shape, build_head
+from stages.models.heads import Shape, build_head, network_of
 from stages.models.model import Card, Model
 from stages.models.novelty import Bank
 from stages.models.recipe import Recipe
@@ -56,6 +56,7 @@ def fit_heads(
 
 def _fit(feed: Feed, recipe: Recipe, config: FitConfig, run: Path) -> None:
     features, seed = feed.features, config.seed
+    recipe = network_of(recipe).adapt(recipe, features, config.changes, feed.device)
     schedule = Schedule.plan(features, recipe, seed)
     note(
         f"Training {recipe.head} ({recipe.name}) on {len(features.classes):,} classes for "
@@ -65,6 +66,11 @@ def _fit(feed: Feed, recipe: Recipe, config: FitConfig, run: Path) -> None:
     shape = Shape(len(features.classes), features.grid, features.width)
     head = build_head(recipe, shape, task_of(features)).to(feed.device)
     head.prepare(features)
+    ids = features.ids("train")
+    shown = np.bincount(
+        features.labels(features.classes)[ids], schedule.repeats[ids], shape.n_classes
+    )
+    head.frequencies.copy_(torch.from_numpy(shown[: shape.n_classes]).clamp_min(1))
     key = checksum(repr((recipe, seed, world_size(), features.manifest.digest)).encode())
     checkpoint = Checkpoint(run / folder.CHECKPOINT, key, config.checkpoint_seconds)
     history = train(head, feed, schedule, seed, checkpoint)
@@ -80,7 +86,6 @@ def _fit(feed: Feed, recipe: Recipe, config: FitConfig, run: Path) -> None:
         seed=seed,
         **history.calibration,
     )
-    ids = features.ids("train")
     bank = Bank.fit(head, features, ids, feed.device)
     trained_on = torch.from_numpy(features.short_hashes(ids))
     if not history.calibration:

@@ -70,3 +70,13 @@ def warp(
     in_photo = transform(target, grid.centres(maps.device)[None])
     in_source = transform(invert(source), in_photo)
     return sample(maps, grid, in_source), inside(in_source) & inside(in_photo)
+
+
+def over_photo(
+    values: Float[Tensor, "batch patch"], grid: Grid, affine: Affine, fine: Grid
+) -> Float[Tensor, "batch row column"]:
+    """Read views' maps on a grid that spans their whole photos. What a view left out is 0."""
+    points = transform(invert(affine), fine.centres(values.device)[None])
+    laid_out = values.unflatten(1, grid)[:, None]
+    found = torch.nn.functional.grid_sample(laid_out, points[:, None], "bilinear", "border", False)
+    return (found[:, 0, 0] * inside(points)).unflatten(1, fine)

@@ -72,6 +72,11 @@ def distillation(
     return _weighted_mean(1 - cosine, weights.sum(1))
 
 
+def sparsity(findings: Float[Tensor, "batch patch"], prior: Float[Tensor, "batch patch"]) -> Loss:
+    """In any photo, the patches that are most like clean ones should hold no finding."""
+    return _weighted_mean(F.softplus(findings), (prior < prior.mean(1, keepdim=True)).float())
+
+
 def presence(maps: Maps, grid: Grid) -> Loss:
     """Each part should appear somewhere in the batch."""
     return 1 - smoothed(maps, grid).amax((0, 1)).mean()

@@ -1,4 +1,4 @@
-"""Calibration, ranking and novelty detection, from per-image results. All are percentages."""
+"""Calibration, ranking and novelty detection, from per-image results."""
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -23,14 +23,19 @@ def calibration_error(
     return float(np.average(np.abs(confidences - accuracies), weights=counts))
 
 
+def auroc(low: Float[np.ndarray, " item"], high: Float[np.ndarray, " other"]) -> float:
+    """The share of pairs in which the item of `high` is the higher. Ties count half."""
+    low = np.sort(low)
+    below = (low.searchsorted(high, "left") + low.searchsorted(high, "right")) / 2
+    return float(below.mean() / len(low))
+
+
 def detection(
     known: Float[np.ndarray, " image"], foreign: Float[np.ndarray, " other"]
 ) -> dict[str, float]:
     """How well novelty tells foreign images from known ones, which count as the positives."""
-    known = np.sort(known)
-    below = (known.searchsorted(foreign, "left") + known.searchsorted(foreign, "right")) / 2
     return {
-        "novelty_auroc": float(100 * below.mean() / len(known)),
+        "novelty_auroc": 100 * auroc(known, foreign),
         "novelty_fpr95": float(100 * (foreign <= np.quantile(known, 0.95)).mean()),
     }
 
@@ -38,6 +43,7 @@ def detection(
 def average_precision(
     scores: Float[np.ndarray, " item"], truth: Bool[np.ndarray, " item"]
 ) -> float:
-    from sklearn.metrics import average_precision_score
-
-    return 100 * float(average_precision_score(truth, scores))
+    """As scikit-learn defines it. It runs on every photo's pixels, so it only sorts."""
+    positives, everything = np.sort(scores[truth]), np.sort(scores)
+    hits = len(positives) - positives.searchsorted(positives)
+    return 100 * float(np.mean(hits / (len(everything) - everything.searchsorted(positives))))

@@ -54,6 +54,7 @@ class Inference(NamedTuple):
     probabilities: Float[Tensor, "batch class"]  # Calibrated.
     novelty: Float[Tensor, " batch"]  # High for an image unlike the training data.
     unsure: Bool[Tensor, " batch"]
+    tokens: Float[Tensor, "batch patch width"]
 
 
 class Model(nn.Module):
@@ -71,11 +72,39 @@ class Model(nn.Module):
         output, task = self.head(tokens, cls), self.head.task
         probabilities = task.activate(output.logits / self.card.temperature + self.card.bias)
         novelty = self.bank(describe(output), task.certainty(probabilities))
-        # A class that means "nothing here" is the one answer that needs no evidence.
-        needs_evidence = (task.choose(probabilities) & ~self.head.clean).any(1)
-        unfounded = needs_evidence & (output.evidence.amax(1) <= IN_EVIDENCE)
+        # An answer of "nothing here" has no evidence, and is the one answer that needs none.
+        has_finding = (task.choose(probabilities) & ~self.head.clean).any(1, keepdim=True)
+        output = output._replace(evidence=output.evidence * has_finding)
+        unfounded = has_finding[:, 0] & (output.evidence.amax(1) <= IN_EVIDENCE)
         unsure = unfounded | (novelty > self.card.novelty_threshold)
-        return Inference(output, probabilities, novelty, unsure)
+        return Inference(output, probabilities, novelty, unsure, tokens)
+
+    def heatmaps(
+        self, inference: Inference, labels: Int[Tensor, "batch label"] | None = None
+    ) -> Float[Tensor, "batch label patch"]:
+        """Where each image supports some labels: by default, its best class that is not clean.
+
+        They fade as the image is more surely clean, and then show only where it came nearest to
+        a finding.
+        """
+        findings = inference.probabilities * ~self.head.clean
+        if labels is None:
+            labels = inference.output.logits.masked_fill(self.head.clean, -torch.inf).argmax(
+                1, keepdim=True
+            )
+        strength = findings.sum(1).clamp(1e-6, 1)[:, None, None]
+        return strength * self.head.heatmaps(inference.tokens, inference.output, labels)
+
+    @torch.no_grad()
+    def heatmap(self, inference: Inference) -> Float[Tensor, "batch patch"]:
+        """Where each image supports its answer: with several labels, any of them."""
+        found = self.head.task.choose(inference.probabilities) & ~self.head.clean
+        n_found = found.sum(1, keepdim=True).clamp_min(1)
+        ranked = inference.output.logits.masked_fill(self.head.clean, -torch.inf).topk(
+            int(n_found.max())
+        )
+        is_given = torch.arange(int(n_found.max()), device=self.device) < n_found
+        return (self.heatmaps(inference, ranked.indices) * is_given[..., None]).amax(1)
 
     @property
     def device(self) -> torch.device:

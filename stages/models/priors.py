@@ -1,6 +1,6 @@
 """Where a view's evidence lies, and which part each patch is: targets that any head can train on.
 
-Both are linear in the patch tokens, and are fitted once from the cache's region probes.
+Both are linear in the patch tokens, and are fitted once, before training.
 """
 
 import numpy as np
@@ -10,12 +10,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cache.errors import PipelineError
-from stages.console import note
 from stages.data.features import Features
-from stages.images.views import PROBES, REGIONS
+from stages.data.truth import Truth
+from stages.images.views import EVAL
 from stages.kmeans import kmeans
 from stages.models import losses
-from stages.models.regions import judge_regions
+from stages.models.clean import Distance
+from stages.models.grounding import GroundedRecipe, clean_ids, has_probes, marked_ids
+from stages.models.regions import Probes
 
 PRIOR_TERMS = ("evidence", "part_prior")
 MAX_TOKENS = 80_000
@@ -26,6 +28,8 @@ LOGIT_GAP = 12.0  # Between those two means.
 CERTAIN = 10.0  # A logit.
 CENTRING = 0.85  # How much of an image's mean is taken off, so that parts are not species.
 PART_TEMPERATURE = 0.05
+SHARE_PENALTY = 0.1  # On the summed loss, so it counts for less as there are more masks.
+EDGE = 0.1  # How gradually the region around a peak ends, as a share of the peak's height.
 
 Tokens = Float[Tensor, "batch patch width"]
 
@@ -43,11 +47,21 @@ class Priors(nn.Module):
 
     def forward(self, tokens: Tokens) -> Float[Tensor, "batch patch part"]:
         """Each patch's share in each part. The shares add up to its evidence."""
-        along = (self.directions.to(tokens.dtype) @ tokens.mT).float()
-        evidence = (along[:, :1] + self.bias).sigmoid()
-        nearness = along[:, 1:] / tokens.norm(dim=-1)[:, None].float().clamp_min(1e-12)
-        parts = (_centred(nearness.mT, evidence[:, 0]).mT / PART_TEMPERATURE).softmax(1)
-        return (parts * evidence).mT
+        return self.share_out(tokens, self.logit(tokens).sigmoid())
+
+    def logit(self, tokens: Tokens) -> Float[Tensor, "batch patch"]:
+        """That a patch is evidence."""
+        return (self.directions[:1].to(tokens.dtype) @ tokens.mT)[:, 0].float() + self.bias
+
+    def share_out(
+        self, tokens: Tokens, evidence: Float[Tensor, "batch patch"]
+    ) -> Float[Tensor, "batch patch part"]:
+        if len(self.directions) == 2:
+            return evidence[..., None]
+        along = (self.directions[1:].to(tokens.dtype) @ tokens.mT).float()
+        nearness = along / tokens.norm(dim=-1)[:, None].float().clamp_min(1e-12)
+        parts = (_centred(nearness.mT, evidence).mT / PART_TEMPERATURE).softmax(1)
+        return (parts * evidence[:, None]).mT
 
     def terms(
         self, parts: losses.Maps, prior: losses.Maps, targets: Tensor, clean: Bool[Tensor, " class"]
@@ -59,34 +73,80 @@ class Priors(nn.Module):
             "part_prior": lambda: losses.part_prior(parts, target),
         }
 
-    def fit(self, features: Features, clean: Bool[Tensor, " class"]) -> None:
-        device = self.bias.device
-        ids, probes = features.read_section(PROBES, REGIONS)
-        if not len(ids):
-            raise PipelineError(
-                f"This recipe needs region probes, and {features.location} has none. Run "
-                "`pipeline embed` again with --probes 300, or use --recipe paper."
-            )
-        verdict = judge_regions(features, ids, probes["cls"].float())
-        self.focus.fill_(verdict.focus)
-        if verdict.absent is not None:
-            clean[verdict.absent] = True
-            note(
-                f"No region stands out in class {features.classes[verdict.absent]!r}, so it is "
-                "taken to mean that nothing is there."
-            )
-        shown = torch.from_numpy(features.labels(features.classes)[ids])
-        chosen = _spread(~clean.cpu()[shown], MAX_TOKENS // probes["regions"].shape[1])
-        tokens = torch.cat([views.tokens for _, views in features.views(ids[chosen], device)])
-        if verdict.evidence is None:
-            note("No region gives the class much better than the rest: all of a photo is evidence.")
+    def fit(self, features: Features, recipe: GroundedRecipe) -> None:
+        probes = Probes(features) if has_probes(features) else None
+        limit = max(8, MAX_TOKENS // features.grid.n_patches)
+        if recipe.evidence == "masks":
+            tokens = self._fit_to_masks(features, recipe, limit)
+            if probes:
+                self.focus.fill_(probes.focus(self._regions(features, probes)))
+        elif recipe.evidence == "patches" and recipe.clean:
+            tokens = self._fit_to_distances(features, recipe, limit)
+        elif recipe.evidence in ("texture", "patches"):
+            tokens = features.tokens(features.ids("train")[:limit], self.bias.device)
             self.bias.fill_(CERTAIN)
+        elif probes:
+            regions = (
+                probes.subject() if recipe.evidence == "subject" else probes.giving_the_class()
+            )
+            self.focus.fill_(probes.focus(regions))
+            chosen = np.linspace(0, len(regions) - 1, min(len(regions), limit)).astype(int)
+            tokens = features.tokens(probes.ids[chosen], self.bias.device)
+            targets = regions.gather(1, probes.regions)[chosen].to(tokens.device)
+            self.directions[0], self.bias[...] = _fit_evidence(tokens, targets)
         else:
-            targets = verdict.evidence.gather(1, probes["regions"].long())[chosen]
-            self.directions[0], self.bias[...] = _fit_evidence(tokens, targets.to(device))
-        evidence = (tokens @ self.directions[0] + self.bias > 0).float()
+            raise PipelineError(
+                f"--evidence {recipe.evidence} needs region probes, and {features.location} has "
+                "none. Run `pipeline embed` again with --probes 300."
+            )
+        logits = self.logit(tokens)
+        evidence = ((logits > 0) | (logits == logits.max())).float()
         shapes = F.normalize(_centred(F.normalize(tokens, dim=-1), evidence), dim=-1)
         self.directions[1:] = kmeans(shapes[evidence > 0][None], len(self.directions) - 1)[0][0]
+
+    def _fit_to_masks(self, features: Features, recipe: GroundedRecipe, limit: int) -> Tokens:
+        """Return the tokens of the marked photos. Some clean ones join them, as all background."""
+        assert features.annotations is not None and recipe.masks
+        ids, truth = (
+            marked_ids(features, recipe.clean_class, min(recipe.masks, limit)),
+            Truth(features.annotations),
+        )
+        regions = truth.regions(ids, features.read(EVAL, ids)["affine"], features.grid)
+        shares = torch.stack([regions[at] for at in range(len(ids))]).to(self.bias.device)
+        if not (shares > 0).any():
+            raise PipelineError("The training photos' masks are all empty. Pass --masks 0.")
+        # The best patch of a finding that is smaller than a patch counts in full.
+        shares = shares / shares.nan_to_num().amax(1, keepdim=True).clamp_min(1e-6)
+        clean = clean_ids(features, recipe.clean_class)[: max(limit // 4, 1) * recipe.clean]
+        tokens = features.tokens(np.concatenate([ids, clean]), self.bias.device)
+        shares = F.pad(shares, (0, 0, 0, len(clean)))
+        are_exact = len(truth.get("mask", ids)[0]) > len(ids) / 2
+        fitted = _fit_shares(tokens, shares) if are_exact else _fit_evidence(tokens, shares > 0.5)
+        self.directions[0], self.bias[...] = fitted
+        return tokens[: len(ids)]
+
+    def _fit_to_distances(self, features: Features, recipe: GroundedRecipe, limit: int) -> Tokens:
+        device, clean = self.bias.device, clean_ids(features, recipe.clean_class)
+        ids = features.ids("train")
+        tokens = features.tokens(ids[~np.isin(ids, clean)][:limit], device)
+        distances = Distance(features.width).fit(features.tokens(clean[:limit], device))(tokens)
+        self.directions[0], self.bias[...] = _fit_shares(tokens, peak_region(distances))
+        self.focus.zero_()
+        return tokens
+
+    def _regions(self, features: Features, probes: Probes) -> Bool[Tensor, "probe region"]:
+        """The probed regions that are mostly evidence."""
+        pieces = features.views(probes.ids, self.bias.device)
+        evidence = torch.cat([self.logit(views.tokens).sigmoid().cpu() for _, views in pieces])
+        return ((evidence - 0.5)[..., None] * F.one_hot(probes.regions, probes.n_regions)).sum(
+            1
+        ) > 0
+
+
+def peak_region(scores: Float[Tensor, "*batch patch"]) -> Float[Tensor, "*batch patch"]:
+    """Near 1 where a score is over halfway from its photo's mean to its peak, and else near 0."""
+    low, high = scores.mean(-1, keepdim=True), scores.amax(-1, keepdim=True)
+    return (((scores - low) / (high - low).clamp_min(1e-6) - 0.5) / EDGE).sigmoid()
 
 
 def _centred(values: Tokens, evidence: Float[Tensor, "batch patch"]) -> Tokens:
@@ -94,16 +154,27 @@ def _centred(values: Tokens, evidence: Float[Tensor, "batch patch"]) -> Tokens:
     return values - CENTRING * (values * weights).sum(1, keepdim=True)
 
 
-def _spread(allowed: Bool[Tensor, " probe"], most: int) -> np.ndarray:
-    places = allowed.nonzero()[:, 0].numpy()
-    return places[np.linspace(0, len(places) - 1, min(len(places), max(most, 8))).astype(int)]
+def _standardised(tokens: Tokens) -> tuple[Tensor, Tensor, Tensor]:
+    """Rows of unit total variance with a constant appended, and the mean and scale that were used."""
+    x = tokens.flatten(0, 1)
+    mean, scale = x.mean(0), x.var(0).sum().sqrt().clamp_min(1e-6)
+    return F.pad((x - mean) / scale, (0, 1), value=0.1), mean, scale
+
+
+def _fit_shares(tokens: Tokens, shares: Float[Tensor, "batch patch"]) -> tuple[Tensor, Tensor]:
+    """Fit the share of each patch that is evidence, where that is known."""
+    x, mean, scale = _standardised(tokens)
+    known = shares.flatten().isfinite()
+    weights = _logistic_regression(
+        x[known], shares.flatten()[known], SHARE_PENALTY / int(known.sum()), 60
+    )
+    direction = weights[:-1] / scale
+    return direction, weights[-1] * x[0, -1] - mean @ direction
 
 
 def _fit_evidence(tokens: Tokens, targets: Bool[Tensor, "batch patch"]) -> tuple[Tensor, Tensor]:
-    """Regions are coarse, so fit a stiff model to them, then refit it to its own verdicts."""
-    x = tokens.flatten(0, 1)
-    mean, scale = x.mean(0), x.var(0).sum().sqrt().clamp_min(1e-6)
-    x = F.pad((x - mean) / scale, (0, 1), value=0.1)
+    """Regions are coarse, so fit a stiff model to them, then refit it to its own answers."""
+    x, mean, scale = _standardised(tokens)
     sides = targets.flatten()
     for penalty in PENALTIES:
         weights = _logistic_regression(x, sides, penalty)
@@ -120,10 +191,10 @@ def _fit_evidence(tokens: Tokens, targets: Bool[Tensor, "batch patch"]) -> tuple
     return direction, -gain * threshold - mean @ direction
 
 
-def _logistic_regression(x: Tensor, y: Tensor, penalty: float) -> Tensor:
+def _logistic_regression(x: Tensor, y: Tensor, penalty: float, n_steps: int = 12) -> Tensor:
     """The last column of `x` is the constant, whose weight goes unpenalised."""
     weights = torch.zeros(x.shape[1], device=x.device, requires_grad=True)
-    optimiser = torch.optim.LBFGS([weights], max_iter=12, line_search_fn="strong_wolfe")
+    optimiser = torch.optim.LBFGS([weights], max_iter=n_steps, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimiser.zero_grad()

@@ -1,7 +1,5 @@
 """Read the region probes: which regions give their image's class when nothing else is seen?"""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
@@ -9,96 +7,84 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stages.data.features import Features
-from stages.images.views import EVAL
+from stages.images.views import EVAL, PROBES, REGIONS
 
 IMAGES_PER_MEAN = 64
-ABSENT_BELOW = 0.35  # Of the other classes' margin.
-WHOLE_ABOVE = 0.5  # The least telling regions' skill at naming the class, over the most telling.
-MIN_SKILL = 0.01  # Probes that cannot name the class say nothing of where it lies.
+N_NEIGHBOURS = 3
 FOCUSED_BELOW, DISTRACTED_ABOVE = 0.35, 0.55  # The rest's likeness to the whole, over evidence's.
 
-
-@dataclass(frozen=True)
-class RegionVerdict:
-    evidence: Bool[Tensor, "probe region"] | None  # None: every region is evidence.
-    absent: int | None  # A class whose images hold nothing that others' backgrounds do not.
-    focus: float = 1.0  # From 0 to 1: how far a whole image's class token is about its evidence.
+Regions = Bool[Tensor, "probe region"]
 
 
-def judge_regions(
-    features: Features, ids: np.ndarray, regions: Float[Tensor, "probe region width"]
-) -> RegionVerdict:
-    """`regions` holds the class token of each region, seen alone, of the images `ids`."""
-    all_labels = features.labels(features.classes)
-    sample = np.union1d(ids, features.some_of_each_class(features.ids("train"), IMAGES_PER_MEAN))
-    whole = torch.cat([arrays["cls"] for _, arrays in features.scan(EVAL, sample, 512)]).float()
-    sampled, labels = (torch.from_numpy(all_labels[at]) for at in (sample, ids))
-    counts = sampled.bincount()[:, None]
-    means = torch.zeros(len(counts), whole.shape[1]).index_add(0, sampled, whole) / counts
-    overall = means.mean(0)
-    own = whole[np.searchsorted(sample, ids)]
-    others = (means[labels] * counts[labels] - own) / (counts[labels] - 1).clamp_min(1)
-    others = torch.where(counts[labels] > 1, others, own)
+class Probes:
+    """Each probed image's regions, with the class token of each when it is seen alone."""
 
-    units = F.normalize(regions - overall, dim=-1)
-    scores = (units * F.normalize(others - overall, dim=-1)[:, None]).sum(-1)
-    for_each = units @ F.normalize(means - overall, dim=-1).T
-    absent = _absent_class(scores.amax(1), for_each.amax(1), labels)
-    shown = labels != (-1 if absent is None else absent)
-    if _is_all_object(for_each[shown].amax(2), regions[shown], labels[shown]):
-        return RegionVerdict(None, None)
-    middle = (scores.amax(1, keepdim=True) + scores.amin(1, keepdim=True)) / 2
-    evidence = scores > middle
-    return RegionVerdict(evidence, absent, _focus(own[shown], regions[shown], evidence[shown]))
+    def __init__(self, features: Features) -> None:
+        self.ids, stored = features.read_section(PROBES, REGIONS)
+        self.regions: Int[Tensor, "probe patch"] = stored["regions"].long()
+        self._alone: Float[Tensor, "probe region width"] = stored["cls"].float()
+        self.n_regions = self._alone.shape[1]
+        self._groups = features.images["group"].take(self.ids).to_numpy()
+        labels = features.labels(features.classes)
+        sample = np.union1d(
+            self.ids, features.some_of_each_class(features.ids("train"), IMAGES_PER_MEAN)
+        )
+        whole = torch.cat([arrays["cls"] for _, arrays in features.scan(EVAL, sample, 512)]).float()
+        sampled, self._labels = (torch.from_numpy(labels[at]) for at in (sample, self.ids))
+        self._counts = sampled.bincount().clamp_min(1)[:, None]
+        sums = torch.zeros(len(self._counts), whole.shape[1]).index_add(0, sampled, whole)
+        self._means, self._whole = sums / self._counts, whole[np.searchsorted(sample, self.ids)]
+
+    def giving_the_class(self) -> Regions:
+        """The regions most like the other images of their image's class."""
+        counts = self._counts[self._labels]
+        others = (self._means[self._labels] * counts - self._whole) / (counts - 1).clamp_min(1)
+        others = torch.where(counts > 1, others, self._whole)
+        return _upper_half((self._centred(self._alone) * self._centred(others)[:, None]).sum(-1))
+
+    def subject(self) -> Regions:
+        """The regions most like their whole image: what the backbone takes it to be a photo of."""
+        return _upper_half(F.cosine_similarity(self._alone, self._whole[:, None], dim=-1))
+
+    def skills(self) -> tuple[float, float]:
+        """How well the images' least and most telling regions name the class, from 0 to 1.
+
+        A region is telling if it is near any class: choosing it by the label would leak that.
+        """
+        telling = (self._centred(self._alone) @ self._centred(self._means).T).amax(2)
+        rows = torch.arange(len(telling))
+        worst, best = (self._alone[rows, at] for at in (telling.argmin(1), telling.argmax(1)))
+        return self._skill(worst), self._skill(best)
+
+    def focus(self, evidence: Regions) -> float:
+        """From 0 to 1: how far the class token is about the evidence, and not a busy scene."""
+
+        def likeness(chosen: Regions) -> Tensor:
+            mean = (self._alone * chosen[..., None]).sum(1) / chosen.sum(1, keepdim=True).clamp_min(
+                1
+            )
+            return F.cosine_similarity(
+                mean - mean.mean(0), self._whole - self._whole.mean(0)
+            ).mean()
+
+        rivalry = float(likeness(~evidence) / likeness(evidence).clamp_min(1e-3))
+        return float(np.interp(rivalry, [FOCUSED_BELOW, DISTRACTED_ABOVE], [1, 0]))
+
+    def _centred(self, vectors: Float[Tensor, "*batch width"]) -> Tensor:
+        return F.normalize(vectors - self._means.mean(0), dim=-1)
+
+    def _skill(self, vectors: Float[Tensor, "probe width"]) -> float:
+        """Cohen's kappa of the labels of each vector's nearest neighbours from other groups."""
+        labels, units = self._labels, F.normalize(vectors - vectors.mean(0), dim=-1)
+        groups = np.unique([g or str(n) for n, g in enumerate(self._groups)], return_inverse=True)[
+            1
+        ]
+        similarity = (units @ units.T).masked_fill(torch.from_numpy(groups[:, None] == groups), -2)
+        nearest = similarity.topk(min(N_NEIGHBOURS, len(labels))).indices
+        chance = (labels.bincount() / len(labels)).square().sum()
+        agreement = (labels[nearest] == labels[:, None]).float().mean()
+        return float((agreement - chance) / (1 - chance).clamp_min(1e-6))
 
 
-def _focus(
-    whole: Float[Tensor, "probe width"],
-    regions: Float[Tensor, "probe region width"],
-    evidence: Bool[Tensor, "probe region"],
-) -> float:
-    """A small object in a busy scene leaves the class token describing the scene."""
-
-    def likeness(chosen: Tensor) -> Tensor:
-        mean = (regions * chosen[..., None]).sum(1) / chosen.sum(1, keepdim=True).clamp_min(1)
-        return F.cosine_similarity(mean - mean.mean(0), whole - whole.mean(0)).mean()
-
-    rivalry = float(likeness(~evidence) / likeness(evidence).clamp_min(1e-3))
-    return float(np.interp(rivalry, [FOCUSED_BELOW, DISTRACTED_ABOVE], [1, 0]))
-
-
-def _absent_class(
-    own_best: Float[Tensor, " probe"],
-    best_for_each: Float[Tensor, "probe class"],
-    labels: Int[Tensor, " probe"],
-) -> int | None:
-    """Find a class for which other classes' images have regions as good as its own images' best."""
-    members = F.one_hot(labels, best_for_each.shape[1]).float()
-    counts = members.sum(0)
-    own = own_best @ members / counts
-    margins = own - (best_for_each * (1 - members)).sum(0) / (1 - members).sum(0)
-    at_most = (margins + 3 * (own_best - own[labels]).std() / counts.sqrt()).nan_to_num(torch.inf)
-    lowest = int(at_most.argmin())
-    rest = torch.cat([margins[:lowest], margins[lowest + 1 :]]).nanmedian()
-    return lowest if counts[lowest] > 2 and at_most[lowest] < ABSENT_BELOW * rest else None
-
-
-def _is_all_object(
-    telling: Float[Tensor, "probe region"],
-    regions: Float[Tensor, "probe region width"],
-    labels: Int[Tensor, " probe"],
-) -> bool:
-    """`telling` is each region's best score for any class: choosing by label would leak it."""
-    rows = torch.arange(len(labels))
-    worst, best = (
-        _skill(regions[rows, at], labels) for at in (telling.argmin(1), telling.argmax(1))
-    )
-    return max(worst, MIN_SKILL) > WHOLE_ABOVE * best
-
-
-def _skill(vectors: Float[Tensor, "probe width"], labels: Int[Tensor, " probe"]) -> float:
-    """How much more often than by chance a vector's nearest neighbours share its label."""
-    units = F.normalize(vectors - vectors.mean(0), dim=-1)
-    nearest = (units @ units.T).fill_diagonal_(-2).topk(min(3, len(labels))).indices
-    chance = (labels.bincount() / len(labels)).square().sum()
-    return float((labels[nearest] == labels[:, None]).float().mean() - chance)
+def _upper_half(scores: Float[Tensor, "probe region"]) -> Regions:
+    return scores > (scores.amax(1, keepdim=True) + scores.amin(1, keepdim=True)) / 2

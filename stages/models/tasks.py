@@ -34,6 +34,10 @@ class Task(ABC):
         """One value for each row of logits."""
 
     @abstractmethod
+    def offsets(self, frequencies: Float[Tensor, " class"]) -> Float[Tensor, " class"]:
+        """Added to the logits in training, so that they do not learn to favour common classes."""
+
+    @abstractmethod
     def activate(self, logits: Logits) -> Float[Tensor, "*batch class"]:
         """Probabilities."""
 
@@ -66,6 +70,9 @@ class SingleLabel(Task):
     def loss(self, logits: Logits, targets: Targets, smoothing: float = 0.0) -> Tensor:
         smoothed = targets * (1 - smoothing) + smoothing / logits.shape[-1]
         return -(smoothed * logits.log_softmax(-1)).sum(-1)
+
+    def offsets(self, frequencies: Tensor) -> Tensor:
+        return (frequencies / frequencies.mean()).log()
 
     def activate(self, logits: Logits) -> Tensor:
         return logits.softmax(-1)
@@ -116,6 +123,9 @@ class SeveralLabels(Task):
         """Smoothing takes as much from each label as it does with one label."""
         smoothed = targets * (1 - smoothing) + smoothing / max(2, logits.shape[-1])
         return (F.softplus(logits) - smoothed * logits).sum(-1)
+
+    def offsets(self, frequencies: Tensor) -> Tensor:
+        return torch.zeros_like(frequencies)  # Labels do not compete.
 
     def activate(self, logits: Logits) -> Tensor:
         return logits.sigmoid()

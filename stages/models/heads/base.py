@@ -1,11 +1,12 @@
 """What every head takes and gives, and what later stages may ask of it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Container
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, NamedTuple
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from stages.data.features import Features, Views
@@ -44,12 +45,14 @@ class Head(nn.Module, ABC):
     prototypes_per_class = 0
 
     clean: Bool[Tensor, " class"]  # The class, if any, that means "nothing here".
+    frequencies: Float[Tensor, " class"]  # How often training shows each class.
     kept: Bool[Tensor, " prototype"]  # Clear an entry to prune that prototype.
 
     def __init__(self, recipe: Recipe, shape: Shape, task: Task) -> None:
         super().__init__()
         self.recipe, self.shape, self.task = recipe, shape, task
         self.register_buffer("clean", torch.zeros(shape.n_classes, dtype=torch.bool))
+        self.register_buffer("frequencies", torch.ones(shape.n_classes), persistent=False)
         self.register_buffer("kept", torch.ones(0, dtype=torch.bool), persistent=False)
 
     @abstractmethod
@@ -58,6 +61,21 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def terms(self, views: Views, targets: Targets) -> Terms:
         """Every loss on offer. For paired terms, the batch's halves are two views of its images."""
+
+    @classmethod
+    def adapt(
+        cls, recipe: Any, features: Features, given: Container[str], device: torch.device
+    ) -> Recipe:
+        """Settle whatever the recipe leaves to the data. The user has set the fields in `given`."""
+        return recipe
+
+    def heatmaps(
+        self, tokens: Tokens, output: HeadOutput, labels: Int[Tensor, "batch label"]
+    ) -> Float[Tensor, "batch label patch"]:
+        """Where each image supports each of some labels, from 0 to 1. By default, by parts' votes."""
+        votes = output.votes.gather(2, labels[:, None].expand(-1, output.votes.shape[1], -1))
+        n_parts = self.n_parts
+        return votes[:, :n_parts].mT @ output.maps[..., :n_parts].mT
 
     def prepare(self, features: Features) -> None:
         """Fit whatever is not learnt by gradient steps, before they begin."""

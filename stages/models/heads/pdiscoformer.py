@@ -1,5 +1,6 @@
 """PDiscoFormer, and its predecessor PDiscoNet: patches go to the nearest part, and parts vote."""
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,26 +9,31 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cache.errors import PipelineError
 from stages.data.features import Features, Views
 from stages.models import losses
+from stages.models.grounding import GroundedRecipe, ground
 from stages.models.heads import register
 from stages.models.heads.base import Head, HeadOutput, Shape, Tokens, full_precision
 from stages.models.losses import Terms
 from stages.models.priors import PRIOR_TERMS, Priors
-from stages.models.recipe import Recipe
 from stages.models.tasks import Targets, Task
-from stages.settings import setting
+from stages.settings import flag, setting
 
 PROTOTYPE_RATE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
-class PDiscoRecipe(Recipe):
+class PDiscoRecipe(GroundedRecipe):
     parts: int = setting(8, "Parts to find.", min=1, max=64)
     dropout: float = setting(0.3, "Of whole parts.", min=0, max=0.9)
     label_smoothing: float = setting(0.0, "Of the class targets.", min=0, max=0.99)
     gumbel: bool = True
     layer_norm: bool = True
+
+    @property
+    def is_grounded(self) -> bool:
+        return any(term in self.loss_weights for term in PRIOR_TERMS)
 
 
 _SHARED = dict.fromkeys(("classification", "presence", "orthogonality", "equivariance"), 1.0)
@@ -71,16 +77,29 @@ class PDiscoFormer(Head):
     def __init__(self, recipe: PDiscoRecipe, shape: Shape, task: Task) -> None:
         super().__init__(recipe, shape, task)
         self.n_parts = recipe.parts
-        is_grounded = any(term in recipe.loss_weights for term in PRIOR_TERMS)
-        self.priors = Priors(shape.width, recipe.parts) if is_grounded else None
+        self.priors = Priors(shape.width, recipe.parts) if recipe.is_grounded else None
         size = (recipe.parts + 1, shape.width)  # The background comes last.
         self.prototypes = nn.Parameter(torch.empty(size).uniform_(-1, 1) * shape.width**-0.5)
         self.modulate = nn.LayerNorm(list(size)) if recipe.layer_norm else _Scale(size)
         self.classifier = nn.Linear(shape.width, shape.n_classes, bias=False)
 
+    @classmethod
+    def adapt(
+        cls, recipe: PDiscoRecipe, features: Features, given: Container[str], device: torch.device
+    ) -> PDiscoRecipe:
+        if recipe.is_grounded:
+            return ground(recipe, features, device)
+        if idle := [
+            name for name in ("clean_class", "clean", "masks", "evidence") if name in given
+        ]:
+            raise PipelineError(f"{flag(idle[0])} applies only to grounded recipes. Leave it out.")
+        return recipe
+
     def prepare(self, features: Features) -> None:
+        if self.recipe.clean_class is not None:
+            self.clean[features.classes.index(self.recipe.clean_class)] = True
         if self.priors:
-            self.priors.fit(features, self.clean)
+            self.priors.fit(features, self.recipe)
 
     def forward(self, tokens: Tokens, cls: Float[Tensor, "batch width"]) -> HeadOutput:
         output, _ = self._read(tokens)

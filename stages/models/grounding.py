@@ -1,0 +1,127 @@
+"""Decide, from the training photos alone, where a grounded head is to look for evidence."""
+
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from cache.errors import PipelineError
+from stages.console import note, some
+from stages.data.features import Features, places_in_class
+from stages.data.truth import Truth
+from stages.images.views import PROBES
+from stages.models.clean import MIN_PHOTOS, find_clean_class
+from stages.models.recipe import Recipe
+from stages.models.regions import Probes
+from stages.settings import setting
+
+MAX_MASKS = 300
+SOURCES = {
+    "object": "the regions that give the class when the backbone sees nothing else",
+    "subject": "the region that each photo is of",
+    "texture": "the whole photo",
+    "patches": "the patches that score highest for a class",
+    "masks": "what is like the regions that you marked",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroundedRecipe(Recipe):
+    """`ground` fills in whatever the user leaves unset."""
+
+    clean_class: str | None = setting(
+        None, 'The class that means "nothing here". By default, found from the photos.'
+    )
+    clean: bool = setting(True, "Look for such a class.")
+    masks: int | None = setting(
+        None,
+        "Training photos whose masks or boxes steer the evidence. By default, your own do.",
+        min=0,
+    )
+    evidence: str | None = setting(
+        None,
+        f"Where to look: {', '.join(SOURCES)}. By default, chosen from the photos.",
+        choices=tuple(SOURCES),
+    )
+
+
+Grounded = TypeVar("Grounded", bound=GroundedRecipe)
+
+
+def ground(recipe: Grounded, features: Features, device: torch.device) -> Grounded:
+    """Afterwards, `clean` says whether there are clean photos to compare patches with."""
+    clean_class = _clean_class(recipe, features, device)
+    has_clean = recipe.clean and len(clean_ids(features, clean_class)) > 0
+    n_masks = recipe.masks
+    if n_masks is None:
+        is_wanted = features.manifest.about.get("is_own") or recipe.evidence == "masks"
+        n_masks = MAX_MASKS if is_wanted else 0
+    n_masks = len(marked_ids(features, clean_class, n_masks))
+    source, reason = recipe.evidence, "as you asked"
+    if source is None:
+        source, reason = _source(features, has_clean, n_masks)
+    if source == "masks" and not n_masks:
+        raise PipelineError(f"No training photo in {features.location} has a mask or a box to use.")
+    note(f"The evidence will be {SOURCES[source]}, {reason}.")
+    return replace(recipe, clean_class=clean_class, clean=has_clean, masks=n_masks, evidence=source)
+
+
+def has_probes(features: Features) -> bool:
+    return PROBES in features.manifest.views
+
+
+def clean_ids(features: Features, clean_class: str | None) -> np.ndarray:
+    """The training images of the clean class, and those that are known to have no label."""
+    classes, ids = features.classes, features.ids("train")
+    clean = [len(classes), *([] if clean_class is None else [classes.index(clean_class)])]
+    return ids[np.isin(features.labels(classes)[ids], clean)]
+
+
+def marked_ids(features: Features, clean_class: str | None, limit: int) -> np.ndarray:
+    """Training images with a mask or a box, from each class in turn."""
+    if features.annotations is None or not limit:
+        return np.zeros(0, int)
+    ids = features.ids("train")
+    ids = ids[np.isin(ids, Truth(features.annotations).marked())]
+    ids = ids[~np.isin(ids, clean_ids(features, clean_class))]
+    turns = places_in_class(features.labels(features.classes)[ids])
+    return ids[np.argsort(turns, kind="stable")[:limit]]
+
+
+def _clean_class(recipe: GroundedRecipe, features: Features, device: torch.device) -> str | None:
+    classes, given = features.classes, recipe.clean_class
+    if given is not None and not recipe.clean:
+        raise PipelineError("--clean-class and --no-clean contradict each other. Leave one out.")
+    if given in classes or not recipe.clean or (given or "").lower() == "none":
+        return given if given in classes else None
+    if given is not None:
+        raise PipelineError(f"--clean-class {given} is not a class. There are {some(classes, 12)}.")
+    if len(clean_ids(features, None)) >= MIN_PHOTOS:
+        return None
+    found, sets = find_clean_class(features, device), features.label_sets(classes)
+    if found is None or (sets[(sets == found).any(1)] >= 0).sum(1).max() > 1:
+        return None
+    note(
+        f"Taking {classes[found]!r} for the clean class: other photos have a spot that is unlike "
+        "its photos, and not the reverse. --clean-class names another, and --no-clean none."
+    )
+    return classes[found]
+
+
+def _source(features: Features, has_clean: bool, n_masks: int) -> tuple[str, str]:
+    if n_masks:
+        return "masks", f"in {n_masks:,} training photo(s). --masks 0 leaves those out"
+    if has_clean:
+        return "patches", "and are least like clean photos"
+    if features.has_several_labels:
+        return "patches", "since photos have several labels"
+    if not has_probes(features):
+        return "patches", "since the cache has no region probes"
+    worst, best = Probes(features).skills()
+    skills = (
+        f"a photo's worst region names its class with skill {worst:.2f}, its best with {best:.2f}"
+    )
+    if best > 2 * abs(worst):  # The worst is nearer to guessing than to the best.
+        return "object", f"since {skills}"
+    return "texture" if worst > 1 / 3 else "subject", f"since {skills}"

@@ -1,0 +1,63 @@
+"""Score every patch for every class, so that one patch can decide a photo."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from stages.data.features import Features
+from stages.models.clean import MAX_TOKENS, Distance, Tokens
+
+HIDDEN = 128
+CENTRING = 0.5  # How much of a photo's mean token is taken off. Tokens carry their context.
+DISTANCE_GAIN = 4.0  # Logits for each unit of log squared distance from clean.
+
+
+class PatchScores(NamedTuple):
+    logits: Float[Tensor, "batch class patch"]
+    prior: Float[Tensor, "batch patch"]  # The part of them that is not learnt.
+
+    def pooled(self) -> Float[Tensor, "batch class"]:
+        """A soft maximum: the logarithm of the mean of the exponentials."""
+        return self.logits.logsumexp(-1) - math.log(self.logits.shape[-1])
+
+
+class PatchScorer(nn.Module):
+    mean: Float[Tensor, " width"]
+    std: Float[Tensor, " width"]
+
+    def __init__(self, width: int, n_classes: int, has_clean: bool) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("std", torch.ones(width))
+        self.hidden, self.classify = nn.Linear(width, HIDDEN), nn.Linear(HIDDEN, n_classes)
+        self.distance = Distance(width) if has_clean else None
+
+    def fit(self, features: Features, clean: np.ndarray) -> None:
+        device, limit = self.mean.device, max(8, MAX_TOKENS // features.grid.n_patches)
+        tokens = features.tokens(features.ids("train")[: limit // 2], device)
+        self.mean, self.std = tokens.mean((0, 1)), tokens.flatten(0, 1).std(0).clamp_min(1e-6)
+        if self.distance:
+            views = features.manifest.views["train"][:2]
+            self.distance.fit(
+                torch.cat(
+                    [features.tokens(clean[: limit // len(views)], device, view) for view in views]
+                )
+            )
+
+    def forward(self, tokens: Tokens, prior: Float[Tensor, "batch patch"]) -> PatchScores:
+        # Standardising is folded into the first layer, which spares two passes over the tokens.
+        hidden = F.linear(tokens, (self.hidden.weight / self.std).to(tokens.dtype))
+        centre = F.linear(self.mean / self.std, self.hidden.weight)
+        shift = self.hidden.bias - torch.lerp(
+            centre.float(), hidden.mean(1, keepdim=True).float(), CENTRING
+        )
+        learnt = self.classify((hidden + shift.to(hidden.dtype)).relu()).mT.float()
+        if self.distance:
+            distances = self.distance(tokens)
+            prior = prior + DISTANCE_GAIN * (distances - distances.mean(1, keepdim=True))
+        return PatchScores(learnt + prior[:, None], prior)
