@@ -7,29 +7,28 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import torch
+from sklearn.model_selection import StratifiedGroupKFold
 
 from cache.chunks import Receipt, write_chunk
 from cache.format import HEADER, MANIFEST, Chunk, checksum, to_parquet
 from cache.quantisers import QUANTISERS
 from cache.store import Folder
-from stages.data.features import Features, places_in_class
+from stages.data.features import Features
 from stages.images.views import PROBES
 
 UNUSED = "unused"
 
 
-def rank_in_class(features: Features) -> np.ndarray:
-    """Each training image's place among its class's, in a random order; -1 for other images."""
-    ids, labels = features.ids("train"), features.labels(features.classes)
-    rank = np.full(len(labels), -1)
-    rank[ids] = places_in_class(labels[ids])
-    return rank
-
-
 def fold(features: Features, number: int, n_folds: int = 3) -> np.ndarray:
     """Splits for tuning, in which a share of the training images stand in for the test split."""
-    rank = rank_in_class(features)
-    return np.where(rank < 0, UNUSED, np.where(rank % n_folds == number % n_folds, "test", "train"))
+    ids = features.ids("train")
+    names = features.images["group"].take(ids).to_pylist()
+    groups = [name or str(id) for id, name in zip(ids, names, strict=True)]
+    folds = StratifiedGroupKFold(n_folds).split(ids, features.labels(features.classes)[ids], groups)
+    splits = np.full(len(features.images), UNUSED)
+    splits[ids] = "train"
+    splits[ids[list(folds)[number % n_folds][1]]] = "test"
+    return splits
 
 
 def with_storage(features: Features, out: Path, storage: str) -> Features:

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from cache.errors import PipelineError
+from stages.images.decode_options import NAMED_RANGES
 from stages.images.encoding import Size
-from stages.images.reading import NAMED_RANGES
 from stages.images.scaling import Range
 from stages.settings import check_settings, setting
 

@@ -25,8 +25,8 @@ from stages.embed.config import EmbedConfig
 from stages.embed.execute import execute
 from stages.embed.identity import cache_name, choose_encoding
 from stages.embed.probes import choose_probes
+from stages.images.decode_options import VERSION_1, DecodeOptions
 from stages.images.encoding import Encoding
-from stages.images.reading import VERSION_1, Reading
 from stages.images.views import EVAL, PROBES, REGIONS, view_names
 
 SECTIONS = (*SPLITS, UNLABELLED)
@@ -56,7 +56,7 @@ def embed(
     _check_outside(store, dataset, config)
 
     with writing(
-        store, _header(config, encoding, store), [f.name for f in fields(Reading)]
+        store, _header(config, encoding, store), [f.name for f in fields(DecodeOptions)]
     ) as writer:
         if config.weights:
             writer.attach(f"{EXTRAS}/{encoding.weights_file}", weights)
@@ -73,7 +73,7 @@ def embed(
             pixel_range=config.given_range,
             last_pixel_range=last.about.get("chosen_range", VERSION_1) if last else None,
         )
-        writer.revise(encoding.with_reading(listed.reading).to_json())
+        writer.revise(encoding.with_decoding(listed.decoding).to_json())
         splits = listed.images["split"].to_pylist()
         check_trainable(dataset, zip(labels_of(listed.images), splits, strict=True))
         if last and previous:
@@ -92,9 +92,10 @@ def embed(
         if listed.annotations is not None:
             tables["annotations"] = listed.annotations
         about = {
-            "chosen_range": None if config.pixel_range else listed.reading.pixel_range,
+            "chosen_range": None if config.pixel_range else listed.decoding.pixel_range,
             "dataset": dataset.name,
             "grid": list(grid),
+            "is_own": config.dataset not in NAMED,
             "keypoints": list(dataset.keypoint_names),
             "probes": config.probes,
             "skipped": listed.skipped,

@@ -1,7 +1,7 @@
 """Measures of an explanation against keypoints, boxes and masks, pooled over a split."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ class Measures:
 
     def __init__(self, truth: Truth, grid: Grid, n_parts: int) -> None:
         self._truth, self._grid, self._n_parts = truth, grid, n_parts
-        self._hits: Counter[str] = Counter()
+        self._hits: defaultdict[str, float] = defaultdict(float)
         self._totals: Counter[str] = Counter()
         self._tables: dict[str, np.ndarray] = {}  # True part against winning map.
         self._fitted: list[tuple[Tensor, Tensor]] = []
@@ -57,13 +57,10 @@ class Measures:
             if (largest := float(shares.nan_to_num().max())) > 0:
                 known, marked = shares.isfinite(), shares >= min(0.5, largest)
                 peaks = places[values[at] == values[at].max()]
-                gaps = KDTree(places[marked], balanced_tree=False, compact_nodes=False).query(
-                    peaks
-                )[0]
+                gaps, _ = KDTree(places[marked], 256, balanced_tree=False).query(peaks)
                 precision = average_precision(values[at, known].numpy(), marked[known].numpy())
-                self._hits.update(
-                    pointing=np.mean(gaps <= POINTING_REACH), pixel_ap=precision / 100
-                )
+                self._hits["pointing"] += float(np.mean(gaps <= POINTING_REACH))
+                self._hits["pixel_ap"] += precision / 100
                 self._totals.update(pointing=1, pixel_ap=1)
 
     def fit_keypoints(

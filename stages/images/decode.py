@@ -17,10 +17,10 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from stages.images import dicom, jpeg, tiff
+from stages.images.decode_options import VERSION_1, DecodeOptions
 from stages.images.encoding import Encoding
 from stages.images.errors import Unreadable
 from stages.images.raster import Raster, check_page
-from stages.images.reading import VERSION_1, Reading
 from stages.images.scaling import Extent
 
 Source = bytes | Path | Image.Image | np.ndarray
@@ -43,7 +43,7 @@ _UPRIGHT = {
 SIDEWAYS = (5, 6, 7, 8)
 _PNG, _JPEG = b"\x89PNG", b"\xff\xd8\xff"
 _DEEP_COLOUR_PNGS = (b"\x10\x02", b"\x10\x04", b"\x10\x06")  # Bit depth and colour type.
-_USUAL = Reading()
+_USUAL = DecodeOptions()
 
 
 @dataclass(frozen=True)
@@ -85,14 +85,16 @@ class _PixelBudget:
 _budget = _PixelBudget(PIXELS_IN_FLIGHT)
 
 
-def decode(source: Source, short_side: int | None = None, reading: Reading = _USUAL) -> Decoded:
+def decode(
+    source: Source, short_side: int | None = None, decoding: DecodeOptions = _USUAL
+) -> Decoded:
     """Decode a photo by its content, reduced to `short_side` if it is larger than that.
 
     A PIL image or an array is taken to be the page that is wanted.
     """
     _configure_libraries()
     with _as_unreadable(), ExitStack() as held:
-        decoder = _Decoder(short_side, reading, held)
+        decoder = _Decoder(short_side, decoding, held)
         if isinstance(source, Image.Image):
             return decoder.image(source)
         if isinstance(source, np.ndarray):
@@ -104,10 +106,10 @@ def decode(source: Source, short_side: int | None = None, reading: Reading = _US
 
 def decode_for(source: Source, encoding: Encoding, short_side: int) -> Decoded:
     """Decode a photo as a cache or a model with this encoding sees it."""
-    return decode(source, short_side, encoding.reading)
+    return decode(source, short_side, encoding.decoding)
 
 
-def is_photo(path: Path) -> bool:
+def has_photo_content(path: Path) -> bool:
     """Whether a file's header is a photo's, whatever its name and whether or not it decodes."""
     _configure_libraries()
     with suppress(Unreadable), _as_unreadable(), path.open("rb") as file:
@@ -184,18 +186,18 @@ class _Decoder:
     """Decodes one photo. Its files and its share of the budget are `held` until that is done."""
 
     short_side: int | None
-    reading: Reading
+    decoding: DecodeOptions
     held: ExitStack
 
     def file(self, file: IO[bytes]) -> Decoded:
-        head, page = file.read(dicom.HEAD_BYTES), self.reading.page
-        if self.reading.pixel_range == VERSION_1 and not self.reading.selection:
+        head, page = file.read(dicom.HEAD_BYTES), self.decoding.page
+        if self.decoding.pixel_range == VERSION_1 and not self.decoding.selection:
             with suppress(UnidentifiedImageError):  # Version 1 had only Pillow.
                 return self._by_pillow(file, head)
         file.seek(0)
         if tiff.is_tiff(head) and not dicom.is_dicom(head):
             return self._tiff(file)
-        if self.reading.bands:
+        if self.decoding.bands:
             raise Unreadable("it is not a TIFF file, and --bands is for those")
         if dicom.is_dicom(head):
             return self.raster(dicom.read_dicom(file, page, self._reserve))
@@ -208,14 +210,14 @@ class _Decoder:
         return self._loaded(image, image.size)
 
     def raster(self, raster: Raster) -> Decoded:
-        picture, extent = raster.picture(self.reading)
+        picture, extent = raster.picture(self.decoding)
         orientation = raster.orientation if raster.orientation in _UPRIGHT else 1
         return replace(
             self._finish(picture, picture.size, orientation),
             extent=extent,
             is_ordinary=False,
             n_pages=raster.n_pages,
-            n_unused_bands=raster.n_unused_bands(self.reading),
+            n_unused_bands=raster.n_unused_bands(self.decoding),
         )
 
     def _by_pillow(self, file: IO[bytes], head: bytes) -> Decoded:
@@ -234,18 +236,18 @@ class _Decoder:
         image = self.held.enter_context(_open(file))
         size, is_jpeg = image.size, isinstance(image, JpegImageFile)
         n_pages = 1 if is_jpeg else getattr(image, "n_frames", 1)  # A JPEG's others are previews.
-        check_page(self.reading.page, n_pages)
+        check_page(self.decoding.page, n_pages)
         if is_jpeg:
             image.draft(None, _reduced(size, self.short_side))
-        elif self.reading.page > 1:
-            image.seek(self.reading.page - 1)
+        elif self.decoding.page > 1:
+            image.seek(self.decoding.page - 1)
             size = image.size
         return replace(self._loaded(image, size), n_pages=n_pages)
 
     def _tiff(self, file: IO[bytes]) -> Decoded:
         pages = tiff.tiff_pages(file)
-        check_page(self.reading.page, len(pages))
-        page = pages[self.reading.page - 1]
+        check_page(self.decoding.page, len(pages))
+        page = pages[self.decoding.page - 1]
         if not tiff.is_ordinary(page):
             return self.raster(tiff.read_tiff(page, len(pages), self._reserve))
         image = self.held.enter_context(_open(file))
@@ -258,7 +260,7 @@ class _Decoder:
         """Pillow would keep only the high byte of each value."""
         from imagecodecs import png_decode
 
-        check_page(self.reading.page, 1)
+        check_page(self.decoding.page, 1)
         with _open(file) as image:
             self._reserve(math.prod(image.size), 16)
             orientation = _orientation(image)
@@ -273,7 +275,7 @@ class _Decoder:
         self._reserve(math.prod(size if image.info.get("progressive") else image.size), 4)
         image.load()
         orientation, is_deep = _orientation(image), image.mode.startswith(("I", "F"))
-        if is_deep or self.reading.bands:
+        if is_deep or self.decoding.bands:
             values = np.asarray(image if is_deep or image.mode == "RGBA" else image.convert("RGB"))
             return self.raster(Raster(np.atleast_3d(values), orientation=orientation))
         return self._finish(image, size, orientation)

@@ -3,7 +3,7 @@
 from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any, NamedTuple, Self
 
-from stages.images.reading import VERSION_1, Reading
+from stages.images.decode_options import VERSION_1, DecodeOptions
 
 PREPROCESSING_VERSION = 1  # Raise it with any change to the pixels of a view.
 _ALWAYS_RECORDED = ("banner", "preprocessing")
@@ -33,7 +33,7 @@ class Encoding:
     arguments: dict[str, Any] | None = None  # For the backbone's constructor.
     mean: list[float] | None = None  # In place of the backbone's own normalisation.
     std: list[float] | None = None
-    pixel_range: str = VERSION_1  # These three are the fields of a `Reading`.
+    pixel_range: str = VERSION_1  # These three are the fields of a `DecodeOptions`.
     page: int = 1
     bands: list[int] | None = None
     architecture: str | None = None  # timm's name for a backbone that is named by its repository.
@@ -41,12 +41,12 @@ class Encoding:
     token_norm: bool = False  # Standardise each token, for a backbone that has no final norm.
 
     @property
-    def reading(self) -> Reading:
-        return Reading(self.pixel_range, self.page, tuple(self.bands) if self.bands else None)
+    def decoding(self) -> DecodeOptions:
+        return DecodeOptions(self.pixel_range, self.page, tuple(self.bands) if self.bands else None)
 
-    def with_reading(self, reading: Reading) -> Self:
-        bands = list(reading.bands) if reading.bands else None
-        return replace(self, pixel_range=reading.pixel_range, page=reading.page, bands=bands)
+    def with_decoding(self, decoding: DecodeOptions) -> Self:
+        bands = list(decoding.bands) if decoding.bands else None
+        return replace(self, pixel_range=decoding.pixel_range, page=decoding.page, bands=bands)
 
     @property
     def weights_file(self) -> str:

@@ -13,8 +13,8 @@ def is_key_of(key: str, data: bytes) -> bool:
     return key[:CONTENT_DIGITS] == content_hash(data)[:CONTENT_DIGITS]
 
 
-def key_of(hash: str, reading: str) -> str:
+def key_of(hash: str, decoding: str) -> str:
     """A photo that is read in a way of its own gets a key of its own, so tokens are never mixed."""
-    if not reading:
+    if not decoding:
         return hash
-    return hash[:CONTENT_DIGITS] + xxhash.xxh3_64_hexdigest(f"{hash} {reading}".encode())
+    return hash[:CONTENT_DIGITS] + xxhash.xxh3_64_hexdigest(f"{hash} {decoding}".encode())

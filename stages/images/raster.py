@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Shaped
 from PIL import Image
 
+from stages.images.decode_options import DecodeOptions
 from stages.images.errors import Unreadable
-from stages.images.reading import Reading
 from stages.images.scaling import Extent, Range
 
 # A reader calls it with a photo's pixels and the bytes of each, before it decodes them.
@@ -23,34 +23,36 @@ class Raster:
     orientation: int = 1
     n_pages: int = 1
 
-    def n_unused_bands(self, reading: Reading) -> int:
-        return self.values.shape[2] - len(set(self._bands(reading))) - self._uses_alpha(reading)
+    def n_unused_bands(self, decoding: DecodeOptions) -> int:
+        return self.values.shape[2] - len(set(self._bands(decoding))) - self._uses_alpha(decoding)
 
-    def picture(self, reading: Reading) -> tuple[Image.Image, Extent | None]:
+    def picture(self, decoding: DecodeOptions) -> tuple[Image.Image, Extent | None]:
         """Also return the values' extent, if the pixel range has a say in them."""
-        values, extent = self.values[..., self._bands(reading)], None
+        values, extent = self.values[..., self._bands(decoding)], None
         if values.dtype != np.uint8:
             extent = Extent.of(values)
-            values = reading.range_for(values, extent).apply(values)
+            values = decoding.range_for(values, extent).apply(values)
         if self.is_inverted:
             values = 255 - values
         image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
-        if self._uses_alpha(reading) and (opaque := Extent.of(self.values[..., -1]).high) > 0:
+        if self._uses_alpha(decoding) and (opaque := Extent.of(self.values[..., -1]).high) > 0:
             # Deep files give opaque as their type's greatest value, or as their sensor's.
             opaque = 255 if self.values.dtype == np.uint8 else opaque
             image.putalpha(Image.fromarray(Range(0, opaque).apply(self.values[..., -1])))
         return image, extent
 
-    def _uses_alpha(self, reading: Reading) -> bool:
-        return self.has_alpha and not reading.bands
+    def _uses_alpha(self, decoding: DecodeOptions) -> bool:
+        return self.has_alpha and not decoding.bands
 
-    def _bands(self, reading: Reading) -> list[int]:
+    def _bands(self, decoding: DecodeOptions) -> list[int]:
         n_bands = self.values.shape[2]
-        if not reading.bands:
+        if not decoding.bands:
             return [0, 1, 2] if n_bands - self.has_alpha >= 3 else [0]
-        if max(reading.bands) > n_bands:
-            raise Unreadable(f"it has {n_bands} band(s), and --bands asks for {max(reading.bands)}")
-        return [band - 1 for band in reading.bands]
+        if max(decoding.bands) > n_bands:
+            raise Unreadable(
+                f"it has {n_bands} band(s), and --bands asks for {max(decoding.bands)}"
+            )
+        return [band - 1 for band in decoding.bands]
 
 
 def check_page(page: int, n_pages: int) -> None:

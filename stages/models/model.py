@@ -19,6 +19,7 @@ from cache.errors import PipelineError
 from cache.format import checksum
 from stages.console import note
 from stages.data.features import Features, Views
+from stages.images.decode_options import check_same_scaling
 from stages.images.encoding import Encoding
 from stages.images.geometry import Grid
 from stages.models import migrations
@@ -29,7 +30,12 @@ from stages.models.prediction import Prediction
 from stages.models.tasks import TASKS
 
 FORMAT_VERSION = 2
-OF_THE_DATA_SET = ("banner",)  # The fields of an encoding in which another cache may differ.
+OF_THE_DATA_SET = (
+    "banner",
+    "pixel_range",
+    "page",
+    "bands",
+)  # The fields of an encoding in which another cache may differ.
 PENDING = "model.pending.json"  # Stands in for model.json while new weights replace the old.
 
 
@@ -154,6 +160,7 @@ class Model(nn.Module):
                     f"{features.location} has {theirs[key]}. Embed the photos with the model's "
                     "settings."
                 )
+        check_same_scaling(ours["pixel_range"], theirs["pixel_range"], features.location)
         return features
 
     def test_ids(self, features: Features) -> tuple[str, np.ndarray]:

@@ -155,7 +155,7 @@ def _centred(values: Tokens, evidence: Float[Tensor, "batch patch"]) -> Tokens:
 
 
 def _standardised(tokens: Tokens) -> tuple[Tensor, Tensor, Tensor]:
-    """Rows of unit total variance with a constant appended, and the mean and scale that were used."""
+    """Rows of unit total variance with a constant appended, and the mean and scale used."""
     x = tokens.flatten(0, 1)
     mean, scale = x.mean(0), x.var(0).sum().sqrt().clamp_min(1e-6)
     return F.pad((x - mean) / scale, (0, 1), value=0.1), mean, scale

@@ -98,7 +98,7 @@ def _metadata(model: Model) -> dict[str, str]:
         "framing": encoding.framing,
         "short_side": int(min(encoding.size) / CENTRE_CROP) if is_cropped else None,
         "interpolation": "bicubic, antialiased",
-        "banner": encoding.banner,
+        **{name: getattr(encoding, name) for name in ("banner", "pixel_range", "page", "bands")},
     }
     return {
         "classes": json.dumps(model.card.classes),

@@ -15,9 +15,9 @@ from cache.errors import PipelineError
 from cache.reader import read_ahead
 from stages.data.datasets.files import find_photos
 from stages.images.decode import Source, Unreadable
+from stages.images.decode_options import UNUSED, VERSION_1, DecodeOptions
 from stages.images.encoding import Encoding
 from stages.images.pixels import Picture
-from stages.images.reading import UNUSED, VERSION_1, Reading
 from stages.images.scaling import Range
 
 MAX_DECODERS = 16
@@ -48,7 +48,7 @@ def is_one(photos: Photos) -> bool:
 
 
 def load_batches(photos: Photos, encoding: Encoding, batch_size: int) -> Iterator[list[Loaded]]:
-    each = _each(photos, encoding.reading)
+    each = _each(photos, encoding.decoding)
     batches = iter(lambda: list(islice(each, batch_size)), [])
     with ThreadPoolExecutor(min(MAX_DECODERS, os.cpu_count() or 1)) as pool:
         yield from read_ahead(
@@ -56,19 +56,19 @@ def load_batches(photos: Photos, encoding: Encoding, batch_size: int) -> Iterato
         )
 
 
-def _each(photos: Photos, reading: Reading) -> Iterator[Source]:
+def _each(photos: Photos, decoding: DecodeOptions) -> Iterator[Source]:
     if isinstance(photos, str | os.PathLike):
         yield from [Path(photos)] if is_one(photos) else find_photos([Path(photos)])
     elif isinstance(photos, Image.Image):
         with suppress(OSError):  # The decoder will meet the same error, and report it.
             photos.load()  # Now, as the caller may close its file, or pass it twice.
-        is_as_stored = reading.pixel_range in (UNUSED, VERSION_1) or reading.page > 1
+        is_as_stored = decoding.pixel_range in (UNUSED, VERSION_1) or decoding.page > 1
         yield photos if is_as_stored else _at_full_depth(photos)
     elif isinstance(photos, np.ndarray) and is_one(photos):
-        yield _checked(photos, reading)
+        yield _checked(photos, decoding)
     elif isinstance(photos, Iterable) and not isinstance(photos, bytes):
         for photo in photos:
-            yield from _each(photo, reading)
+            yield from _each(photo, decoding)
     else:
         raise PipelineError(
             f"A photo is a path, a PIL image or a NumPy array, not {type(photos).__name__}."
@@ -85,18 +85,18 @@ def _load(photo: Source, encoding: Encoding) -> Loaded:
         return Failure(path, str(error))
 
 
-def _checked(array: np.ndarray, reading: Reading) -> np.ndarray:
+def _checked(array: np.ndarray, decoding: DecodeOptions) -> np.ndarray:
     """An array holds what a file would, or else shares of white from 0 to 1."""
     has_bands_first = array.ndim == 3 and array.shape[2] > max(4, array.shape[0])
     if array.ndim < 2 or not array.size or has_bands_first:
         raise PipelineError(
             f"An array of shape {array.shape} is not a photo. Pass height by width, by 3 for RGB."
         )
-    scale = reading.fixed_range
+    scale = decoding.fixed_range
     is_in_shares = array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1
     if is_in_shares and (scale is None or scale.high >= 255):
         return Range(0, 1).apply(array)
-    takes_deep = reading.pixel_range not in (UNUSED, VERSION_1) and array.dtype.kind in "iuf"
+    takes_deep = decoding.pixel_range not in (UNUSED, VERSION_1) and array.dtype.kind in "iuf"
     if array.dtype not in (np.uint8, np.uint16) and not takes_deep:
         raise PipelineError(
             f"A photo's array must be uint8, uint16, or floats from 0 to 1. This one is "

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cache.errors import PipelineError
-from stages.images.decode import Unreadable, decode, is_photo
-from stages.images.reading import Reading, check_same_scaling
+from stages.images.decode import Unreadable, decode, has_photo_content
+from stages.images.decode_options import DecodeOptions, check_same_scaling
 from stages.images.scaling import OVERSHOOT, Range, round_range
 from tests.data.deep import dicom, item, png, tiff, tones
 from tests.data.photos import distance, encoded, picture, write
@@ -17,12 +17,12 @@ GREY, COLOUR = tones(), tones(colour=True)
 RAMP = np.array([[0, 1000, 2000, 3000, 4000]] * 2, "u2")
 
 
-def seen(source, **reading):
-    return np.asarray(decode(source, reading=Reading(**reading)).image)
+def seen(source, **decoding):
+    return np.asarray(decode(source, decoding=DecodeOptions(**decoding)).image)
 
 
-def row(source, **reading):
-    return seen(source, **reading)[0, :, 0].tolist()
+def row(source, **decoding):
+    return seen(source, **decoding)[0, :, 0].tolist()
 
 
 @pytest.mark.parametrize("values", [GREY, COLOUR], ids=["grey", "colour"])
@@ -110,7 +110,7 @@ def test_dicom_is_known_by_its_content_even_behind_a_tiff_header(root):
     no_picture = data[: data.index(b"\x28\0\x02\0")]
     write(root, {"1.2.3": data, "bare": data[132:], "report": no_picture, "notes": "text"})
     assert row(root / "1.2.3") == row(root / "bare") == [0, 62, 125, 187, 249]
-    assert {file.name for file in root.iterdir() if is_photo(file)} == {"1.2.3", "bare"}
+    assert {file.name for file in root.iterdir() if has_photo_content(file)} == {"1.2.3", "bare"}
 
 
 def test_dicom_that_nothing_decodes_names_its_compression():

@@ -35,9 +35,9 @@ def dark_and_bright(root, split="train", first_seed=0, **options):
 
 
 def test_brightness_that_differs_between_photos_still_does(load, root, capsys):
-    reading = catalogued(load(dark_and_bright(root))).reading
+    decoding = catalogued(load(dark_and_bright(root))).decoding
     assert "--pixel-range 0:4095" in capsys.readouterr().err
-    dark, bright = (decode(deep(0, white), reading=reading).image for white in (1000, 4000))
+    dark, bright = (decode(deep(0, white), decoding=decoding).image for white in (1000, 4000))
     assert np.mean(bright) / np.mean(dark) == pytest.approx(4, abs=0.05)
 
 
@@ -51,21 +51,21 @@ def test_brightness_that_differs_between_photos_still_does(load, root, capsys):
 )
 def test_signed_offset_and_float_sets_get_a_round_range(load, root, black, white, dtype, chosen):
     write(root, {f"{n % 2}/{n}.tif": deep(n, white, black, dtype) for n in range(6)})
-    assert catalogued(load(root)).reading.pixel_range == chosen
+    assert catalogued(load(root)).decoding.pixel_range == chosen
 
 
 def test_files_of_several_depths_look_alike(load, root):
     files = [deep(0, 1023), deep(0, 4095), deep(0, 36863, 32768), deep(0, 65535)]
     files.append(png((255 * tones()).round().astype("u1")))
     write(root, {f"{n % 2}/{n}.png": data for n, data in enumerate(files)})
-    reading = catalogued(load(root)).reading
+    decoding = catalogued(load(root)).decoding
     for data in files:
-        assert distance(decode(data, reading=reading).image, decode(files[-1]).image) < 1
+        assert distance(decode(data, decoding=decoding).image, decode(files[-1]).image) < 1
 
 
 def test_test_photos_have_no_say_in_the_range(load, root, capsys):
     write(dark_and_bright(root), {f"test/dark/{n}.png": deep(n, 60_000) for n in range(20)})
-    assert catalogued(load(root)).reading.pixel_range == "0:4095"
+    assert catalogued(load(root)).decoding.pixel_range == "0:4095"
     assert "20 photo(s) have values beyond that range" in capsys.readouterr().err
 
 

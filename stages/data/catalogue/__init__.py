@@ -23,8 +23,8 @@ from stages.data.catalogue.splits import UNLABELLED, useful_splits
 from stages.data.catalogue.summary import report
 from stages.data.catalogue.survey import Survey, take_survey
 from stages.data.datasets.model import Dataset
+from stages.images.decode_options import DecodeOptions
 from stages.images.keys import CONTENT_DIGITS
-from stages.images.reading import Reading
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Catalogue:
     images: pa.Table  # id, path, hash, label(s), split, group, width, height; sorted by path
     annotations: pa.Table | None  # id, and those of box, keypoints, mask, part_mask that exist
     skipped: dict[str, str]  # The reason for each unreadable photo.
-    reading: Reading
+    decoding: DecodeOptions
 
 
 def catalogue(
@@ -55,9 +55,9 @@ def catalogue(
     A user's own set has finer masks, and loses labels that conflict. A named one stays as it is.
     Without a `pixel_range`, one is chosen: by preference, the last.
     """
-    reading = Reading(page=page, bands=bands)
+    decoding = DecodeOptions(page=page, bands=bands)
     current = take_survey(
-        Inspector(dataset.root, is_own, reading), dataset.photos, survey, keep_survey
+        Inspector(dataset.root, is_own, decoding), dataset.photos, survey, keep_survey
     )
     _check_readable(dataset, current, skip_unreadable)
     found = current.table
@@ -80,14 +80,14 @@ def catalogue(
     side_of = dict(zip(labelled, sides, strict=True))
     splits = [side_of.get(id, UNLABELLED) for id in range(len(photos))]
     pixel_range = pixel_range or choose_pixel_range(found, splits, last_pixel_range)
-    reading = replace(reading, pixel_range=pixel_range)
+    decoding = replace(decoding, pixel_range=pixel_range)
 
     names = pa.array(labels, pa.list_(pa.string()))
     images = pa.table(
         {
             "id": pa.array(range(len(photos)), pa.int64()),
             "path": found["path"],
-            "hash": pa.array(cache_keys(found, reading), pa.string()),
+            "hash": pa.array(cache_keys(found, decoding), pa.string()),
             "label": pc.binary_join(names, ";"),
             **({"labels": names} if dataset.several_labels else {}),
             "split": pa.array(splits, pa.string()),
@@ -102,10 +102,10 @@ def catalogue(
         report_given_splits(images, clusters, given_groups)
     else:
         report_made_splits(images, clusters)
-    report_pixel_range(found, reading)
-    report_unread_parts(found, reading)
+    report_pixel_range(found, decoding)
+    report_unread_parts(found, decoding)
     report_turned_masks(found)
-    return Catalogue(images, annotations, current.unreadable, reading)
+    return Catalogue(images, annotations, current.unreadable, decoding)
 
 
 def contents(images: pa.Table) -> pa.ChunkedArray:

@@ -11,7 +11,7 @@ from stages.console import note, some
 from stages.data.catalogue.masks import is_placed_by_guess
 from stages.data.catalogue.splits import SPLITS, TEST_SHARE, UNLABELLED
 from stages.data.catalogue.summary import labels_of
-from stages.images.reading import Reading
+from stages.images.decode_options import DecodeOptions
 
 
 def report_made_splits(images: pa.Table, clusters: np.ndarray) -> None:
@@ -57,16 +57,16 @@ def report_given_splits(
         note(f"{len(shared):,} group(s) lie in more than one split: {some(shared)}")
 
 
-def report_unread_parts(survey: pa.Table, reading: Reading) -> None:
+def report_unread_parts(survey: pa.Table, decoding: DecodeOptions) -> None:
     def paths(condition: pc.Expression) -> list[str]:
         return survey.filter(condition)["path"].to_pylist()
 
     if paged := paths(pc.field("n_pages") > 1):
         note(
             f"{len(paged):,} photo(s) have up to {pc.max(survey['n_pages'])} pages or frames, and "
-            f"only page {reading.page} is used. --page chooses another: {some(paged)}"
+            f"only page {decoding.page} is used. --page chooses another: {some(paged)}"
         )
-    if not reading.bands and (banded := paths(pc.field("n_unused_bands") > 0)):
+    if not decoding.bands and (banded := paths(pc.field("n_unused_bands") > 0)):
         note(
             f"{len(banded):,} photo(s) have up to {pc.max(survey['n_unused_bands'])} band(s) that "
             "are not used: bands 1 to 3 are red, green and blue, or the first of two is grey. "

@@ -8,22 +8,22 @@ from stages.data.catalogue.masks import masks_of, own_mask, published_mask
 from stages.data.catalogue.signature import DECODE_SIDE, signature
 from stages.data.datasets.model import Photo
 from stages.images.decode import Unreadable, decode
+from stages.images.decode_options import DecodeOptions
 from stages.images.keys import content_hash
-from stages.images.reading import Reading
 
 
 @dataclass(frozen=True)
 class Inspector:
     root: Path
     is_own: bool
-    reading: Reading  # Its pixel range is per file, as the data set's is yet to be chosen.
+    decoding: DecodeOptions  # Its pixel range is per file, as the data set's is yet to be chosen.
 
     def inspect(self, photo: Photo) -> dict[str, Any] | str:
         """A photo's part of its row in the survey, or the reason why it is unreadable."""
         try:
             photo.path.encode()
             data = (self.root / photo.path).read_bytes()
-            decoded = decode(data, DECODE_SIDE, self.reading)
+            decoded = decode(data, DECODE_SIDE, self.decoding)
         except UnicodeEncodeError:
             return "its name is not valid UTF-8"
         except (Unreadable, OSError, ValueError) as error:

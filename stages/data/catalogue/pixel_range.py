@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stages.console import note, some
+from stages.images.decode_options import PER_FILE, UNUSED, VERSION_1, DecodeOptions
 from stages.images.keys import key_of
-from stages.images.reading import PER_FILE, UNUSED, VERSION_1, Reading
 from stages.images.scaling import OVERSHOOT, Extent, Range, own_range, round_range
 
 STRAY_SHARE = 0.01  # Of the photos, at either end, do not widen the range.
@@ -25,7 +25,7 @@ def choose_pixel_range(survey: pa.Table, splits: Sequence[str], last: str | None
     extents = list(_extents(survey).values())
     if not extents:
         return PER_FILE
-    if last not in (None, UNUSED, VERSION_1) and _serves(Reading(str(last)), extents):
+    if last not in (None, UNUSED, VERSION_1) and _serves(DecodeOptions(str(last)), extents):
         return str(last)
     if _mixes_depths(extents):
         return PER_FILE
@@ -34,22 +34,22 @@ def choose_pixel_range(survey: pa.Table, splits: Sequence[str], last: str | None
     return str(round_range(low, np.quantile(highs, 1 - STRAY_SHARE, method="higher")))
 
 
-def cache_keys(survey: pa.Table, reading: Reading) -> list[str]:
+def cache_keys(survey: pa.Table, decoding: DecodeOptions) -> list[str]:
     """An ordinary photo's key is its content hash. Another's also says how it was read."""
     columns = survey["hash"], survey["is_ordinary"], survey["low"].is_valid()
     keys = []
     for hash, is_ordinary, is_deep in zip(*(c.to_pylist() for c in columns), strict=True):
-        if is_ordinary or reading.pixel_range == VERSION_1:
-            keys.append(key_of(hash, reading.selection))
+        if is_ordinary or decoding.pixel_range == VERSION_1:
+            keys.append(key_of(hash, decoding.selection))
         else:
-            scaling = (reading.fixed_range or PER_FILE) if is_deep else UNUSED
-            keys.append(key_of(hash, f"{scaling}{reading.selection}"))
+            scaling = (decoding.fixed_range or PER_FILE) if is_deep else UNUSED
+            keys.append(key_of(hash, f"{scaling}{decoding.selection}"))
     return keys
 
 
-def report_pixel_range(survey: pa.Table, reading: Reading) -> None:
-    extents, scale = _extents(survey), reading.fixed_range
-    if not extents or reading.pixel_range == VERSION_1:
+def report_pixel_range(survey: pa.Table, decoding: DecodeOptions) -> None:
+    extents, scale = _extents(survey), decoding.fixed_range
+    if not extents or decoding.pixel_range == VERSION_1:
         return
     if scale is None:
         note(
@@ -79,9 +79,9 @@ def _extents(survey: pa.Table) -> dict[str, Extent]:
     return {row.pop("path"): Extent(**row) for row in deep.to_pylist()}
 
 
-def _serves(reading: Reading, extents: Sequence[Extent]) -> bool:
+def _serves(decoding: DecodeOptions, extents: Sequence[Extent]) -> bool:
     """A range has stopped serving if it clips most photos, or is far too wide for all."""
-    scale = reading.fixed_range
+    scale = decoding.fixed_range
     if scale is None:
         return len(set(map(own_range, extents))) >= MIN_MIXED_DEPTHS
     n_clipped = sum(_is_clipped(extent, scale) for extent in extents)

@@ -113,7 +113,7 @@ def _stat(inspector: Inspector, photo: Photo) -> _File:
     except (OSError, ValueError):  # Reading it will give the reason.
         return _File(photo, "", 0)
     stamp = " ".join(f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}" for stat in stats)
-    return _File(photo, stamp + inspector.reading.selection, stats[0].st_size)
+    return _File(photo, stamp + inspector.decoding.selection, stats[0].st_size)
 
 
 def _inspect_all(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cache.errors import PipelineError
 from stages.console import note, some
-from stages.images.decode import Unreadable, decode
+from stages.images.decode import has_photo_content
 
 JUNK = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "dicomdir"}
 PHOTO_SUFFIXES = (
@@ -54,7 +54,8 @@ def is_photo(folder: Path, path: str) -> bool:
     """Whether a file is named as a photo, or decodes as one."""
     if is_photo_name(path):
         return True
-    return not path.lower().endswith(RAW_SUFFIXES + TEXT_SUFFIXES) and _decodes(folder / path)
+    is_other = path.lower().endswith(RAW_SUFFIXES + TEXT_SUFFIXES)
+    return not is_other and (folder / path).is_file() and has_photo_content(folder / path)
 
 
 def note_others(folder: Path, others: Collection[str]) -> None:
@@ -82,10 +83,3 @@ def find_photos(paths: Iterable[Path]) -> list[Path]:
         else:
             raise PipelineError(f"{path} holds no photos. Pass photos, or folders of photos.")
     return found
-
-
-def _decodes(file: Path) -> bool:
-    try:
-        return file.is_file() and bool(decode(file, short_side=1))
-    except Unreadable:
-        return False

@@ -72,7 +72,7 @@ class Head(nn.Module, ABC):
     def heatmaps(
         self, tokens: Tokens, output: HeadOutput, labels: Int[Tensor, "batch label"]
     ) -> Float[Tensor, "batch label patch"]:
-        """Where each image supports each of some labels, from 0 to 1. By default, by parts' votes."""
+        """Where each image supports some labels, from 0 to 1. By default, by its parts' votes."""
         votes = output.votes.gather(2, labels[:, None].expand(-1, output.votes.shape[1], -1))
         n_parts = self.n_parts
         return votes[:, :n_parts].mT @ output.maps[..., :n_parts].mT

@@ -183,7 +183,7 @@ class Grounded(PrototypeHead):
     ) -> Float[Tensor, "batch label patch"]:
         """Each patch's own score for the label, from the photo's lowest to its highest."""
         if self.scorer:
-            scores, within = self._score(tokens), 1
+            scores, within = self._score(tokens), torch.ones_like(output.evidence[:, None])
             logits = scores.logits
             if not self.recipe.clean:  # Only what sets a class apart from the others counts.
                 logits = (

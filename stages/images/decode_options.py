@@ -15,7 +15,7 @@ NAMED_RANGES = (PER_FILE, UNUSED, VERSION_1)
 
 
 @dataclass(frozen=True)
-class Reading:
+class DecodeOptions:
     pixel_range: str = PER_FILE
     page: int = 1
     bands: tuple[int, ...] | None = None  # One, or red, green and blue; numbered from 1.
