@@ -15,7 +15,7 @@ from pipeline.commands.tables import print_table
 from stages.console import note
 
 if TYPE_CHECKING:
-    from stages.models.prediction import Prediction
+    from stages.serve.tables import Row
 
 MIN_SHOWN = 0.01  # The confidence of a runner-up that is worth a place in the table.
 
@@ -96,21 +96,20 @@ def export(
     print(usage.export(run, out=out))
 
 
-def _echoed(rows: Iterable["Prediction"]) -> Iterator["Prediction"]:
-    from stages.serve.tables import json_line
-
+def _echoed(rows: Iterable["Row"]) -> Iterator["Row"]:
     for row in rows:
-        print(json_line(row), flush=True)
+        print(json.dumps(row), flush=True)
         yield row
 
 
-def _cells(row: "Prediction") -> tuple[str, ...]:
-    rivals = zip(row.top_labels[1:], row.top_confidences[1:], strict=True)
+def _cells(row: "Row") -> tuple[str, ...]:
+    given = row.get("labels", [row["label"]])
+    ranked = list(zip(row["top_labels"], row["top_confidences"], strict=True))
     return (
-        row.path or "",
-        row.label,
-        f"{row.confidence:.1%}",
-        f"{row.novelty:.2f}",
-        "yes" if row.unsure else "no",
-        ", ".join(f"{label} {chance:.0%}" for label, chance in rivals if chance >= MIN_SHOWN),
+        row["path"] or "",
+        ", ".join(given) or "(none)",
+        ", ".join(f"{chance:.1%}" for _, chance in ranked[: len(given)]),
+        f"{row['novelty']:.2f}",
+        "yes" if row["unsure"] else "no",
+        ", ".join(f"{name} {p:.0%}" for name, p in ranked[len(given) :] if p >= MIN_SHOWN),
     )

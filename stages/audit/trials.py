@@ -27,18 +27,25 @@ SEED = 0
 MIN_AT_ONCE = 16
 MIN_SWAPS = 10
 
+LabelSets = Int[np.ndarray, "photo most"]
+
 
 @dataclass(frozen=True)
 class Sample:
-    """What the cache tells of the chosen photos. Each has a donor: a photo of another class."""
+    """What the cache tells of the chosen photos. Each has a donor, with none of its labels."""
 
     ids: np.ndarray
-    labels: Int[np.ndarray, " photo"]
+    label_sets: LabelSets
     donors: Int[np.ndarray, " photo"]  # Places in the sample.
     answers: Int[np.ndarray, " photo"]
     # `evidence`, if the head has maps. `object`, if the data set marks it, or else `centre`.
     regions: dict[str, Regions]
     likeness: float
+
+    @property
+    def are_apart(self) -> Bool[np.ndarray, " photo"]:
+        """Whether a photo's donor does lack its labels. There may have been none that does."""
+        return ~_overlap(self.label_sets, self.label_sets[self.donors])
 
 
 def measure(
@@ -48,30 +55,30 @@ def measure(
     sample = _sample(network.model, features, n_photos)
     answers = {"whole": sample.answers, **_answers(network, loader, sample)}
     figures = {
-        name: (answer == sample.labels).mean()
+        name: _is_among(answer, sample.label_sets).mean()
         for name, answer in answers.items()
         if not name.endswith("_swapped")
     }
     for name in ("whole", "corners_kept"):
-        figures[f"{name}_skill"] = _skill(answers[name], sample.labels)
+        figures[f"{name}_skill"] = _skill(answers[name], sample.label_sets)
     figures["likeness"] = sample.likeness
     for name, region in sample.regions.items():
         figures[f"{name}_area"] = region.float().mean()
         # A swap tells something only if the model knows both photos, and there is a region.
-        known = (sample.answers == sample.labels) & region.any(1).numpy()
-        if (fair := known & known[sample.donors]).sum() >= MIN_SWAPS:
+        known = _is_among(sample.answers, sample.label_sets) & region.any(1).numpy()
+        if (fair := known & known[sample.donors] & sample.are_apart).sum() >= MIN_SWAPS:
             swapped = answers[f"{name}_swapped"]
-            figures[f"follows_{name}"] = (swapped == sample.labels)[fair].mean()
-            figures[f"follows_outside_{name}"] = (swapped == sample.labels[sample.donors])[
-                fair
-            ].mean()
+            figures[f"follows_{name}"] = _is_among(swapped, sample.label_sets)[fair].mean()
+            figures[f"follows_outside_{name}"] = _is_among(
+                swapped, sample.label_sets[sample.donors]
+            )[fair].mean()
     return len(sample.ids), {name: round(100 * float(value), 1) for name, value in figures.items()}
 
 
 def _sample(model: Model, features: Features, n_photos: int) -> Sample:
     all_labels = features.labels(model.card.classes)
     ids = _choose(model, features, all_labels, n_photos)
-    labels, grid = all_labels[ids], features.grid
+    labels, grid = features.label_sets(model.card.classes)[ids], features.grid
     pieces = [
         (v.probabilities.argmax(1), v.output.evidence, views.affine, _likeness(views.tokens, grid))
         for _, views, v in model.infer(features, ids)
@@ -83,14 +90,17 @@ def _sample(model: Model, features: Features, n_photos: int) -> Sample:
         found["object"] = objects
     else:
         found["centre"] = ~regions.corners(grid).expand(len(ids), -1)
-    donors = _donors(labels, is_right=answers.numpy() == labels)
+    donors = _donors(labels, is_right=_is_among(answers.numpy(), labels))
     return Sample(ids, labels, donors, answers.numpy(), found, float(likeness.mean()))
 
 
 def _choose(model: Model, features: Features, labels: np.ndarray, n_photos: int) -> np.ndarray:
     """Take from each class in turn. A class that means "nothing here" has nothing to edit."""
     held_out = model.known(features, model.test_ids(features)[1])
-    ids, clean = np.random.default_rng(SEED).permutation(held_out), model.head.clean.cpu().numpy()
+    ids = np.random.default_rng(SEED).permutation(
+        held_out[labels[held_out] < len(model.card.classes)]
+    )
+    clean = model.head.clean.cpu().numpy()
     if len(np.unique(labels[ids[~clean[labels[ids]]]])) > 1:
         ids = ids[~clean[labels[ids]]]
     turns = places_in_class(labels[ids])
@@ -103,10 +113,24 @@ def _choose(model: Model, features: Features, labels: np.ndarray, n_photos: int)
     return ids
 
 
-def _donors(labels: Int[np.ndarray, " photo"], is_right: Bool[np.ndarray, " photo"]) -> np.ndarray:
-    """For each photo, a random one of another class: if possible, one that the model gets right."""
+def _is_among(
+    answers: Int[np.ndarray, " photo"], label_sets: LabelSets
+) -> Bool[np.ndarray, " photo"]:
+    """An answer is the best class. With several labels, it is right if it is any of them."""
+    return (label_sets == answers[:, None]).any(1)
+
+
+def _overlap(first: LabelSets, second: LabelSets) -> Bool[np.ndarray, " photo"]:
+    return ((first[:, :, None] == second[:, None]) & (second[:, None] >= 0)).any((1, 2))
+
+
+def _donors(label_sets: LabelSets, is_right: Bool[np.ndarray, " photo"]) -> np.ndarray:
+    """For each photo, a random one of other labels: if possible, one that the model gets right."""
     rng = np.random.default_rng(SEED)
-    merits = ((labels != label) * (1 + is_right + rng.random(len(labels))) for label in labels)
+    merits = (
+        ~_overlap(label_sets, own[None]) * (1 + is_right + rng.random(len(label_sets)))
+        for own in label_sets
+    )
     return np.array([merit.argmax() for merit in merits])
 
 
@@ -145,10 +169,11 @@ def _edits(
         yield f"{name}_swapped", keep(own, region[rows], fill=keep(theirs, ~region[donors]))
 
 
-def _skill(answers: Int[np.ndarray, " photo"], labels: Int[np.ndarray, " photo"]) -> float:
+def _skill(answers: Int[np.ndarray, " photo"], label_sets: LabelSets) -> float:
     """Cohen's kappa: 0 for any way of guessing, such as always "nothing here", and 1 at best."""
-    chance = np.bincount(labels, minlength=answers.max() + 1)[answers].mean() / len(labels)
-    return float(((answers == labels).mean() - chance) / (1 - chance))
+    counts = np.bincount(label_sets[label_sets >= 0], minlength=answers.max() + 1)
+    chance = min(counts[answers].mean() / len(label_sets), 1 - 1e-6)
+    return float((_is_among(answers, label_sets).mean() - chance) / (1 - chance))
 
 
 def _likeness(tokens: Float[Tensor, "batch patch width"], grid: Grid) -> Float[Tensor, " batch"]:

@@ -154,13 +154,11 @@ def _wants(
 
 
 def _probes(n_probes: int, images: pa.Table, writer: Writer, settled: pa.Table | None) -> set[str]:
-    """A photo with several labels can stand for each of them."""
+    """Probes ask which region gives a photo's one class, so several labels have no use for them."""
+    if "labels" in images.column_names:
+        return set()
     train = images.filter(pc.field("split") == "train")
-    keys, labels = [], []
-    for key, names in zip(train["hash"].to_pylist(), labels_of(train), strict=True):
-        for label in names or [""]:
-            keys.append(key)
-            labels.append(label)
+    keys, labels = (train[name].to_pylist() for name in ("hash", "label"))
     probed = {
         key.decode()
         for chunk, receipt in writer.inventory.receipts.items()

@@ -23,6 +23,7 @@ from stages.models.tasks import Metrics
 @dataclass(frozen=True)
 class Analysis:
     labels: Int[np.ndarray, " image"]  # Of every image in the cache.
+    label_sets: Int[np.ndarray, "image most"]
     suspects: list[Suspect]
     index: Index | None  # None for a head without parts.
     claims: Float[np.ndarray, "exemplar patch"] | None
@@ -57,7 +58,17 @@ def analyse(model: Model, features: Features, evaluation: Path) -> Analysis:
     )
     pruned = _pruned_top1(model, features, test, index) if index and len(index.kept) else None
     return Analysis(
-        labels, suspects.result(), index, claims, split, table, answers, metrics, by_class, pruned
+        labels,
+        features.label_sets(classes),
+        suspects.result(),
+        index,
+        claims,
+        split,
+        table,
+        answers,
+        metrics,
+        by_class,
+        pruned,
     )
 
 

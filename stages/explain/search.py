@@ -42,6 +42,8 @@ class Search:
     def add(self, ids: np.ndarray, labels: Int[np.ndarray, " batch"], output: HeadOutput) -> None:
         claimed = claims(output.maps[..., : self._n_parts], output.evidence).mT
         scores = self._score(output, claimed, torch.from_numpy(labels).to(claimed.device))
+        is_clean = self._head.clean[torch.from_numpy(labels).to(claimed.device)]
+        scores = scores.masked_fill(is_clean[:, None, None], -torch.inf)
         best, parts = (values.cpu().numpy() for values in scores.max(-1))
         vectors = F.normalize(output.vectors, dim=-1).cpu().numpy()
         on_host = claimed.cpu().numpy()

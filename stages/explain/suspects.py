@@ -26,6 +26,7 @@ class Suspects:
 
     def __init__(self, model: Model, features: Features, labels: Int[np.ndarray, " image"]) -> None:
         self._model, self._features, self._labels = model, features, torch.from_numpy(labels)
+        self._sets = features.label_sets(model.card.classes)
         self._belief = np.full(len(labels), np.inf, np.float32)  # In each image's label.
         self._sums = torch.zeros(model.head.shape.n_classes, model.head.shape.width)
 
@@ -43,6 +44,10 @@ class Suspects:
             labels, vectors = self._labels[ids, None], describe(inference.output).cpu()
             rivals = inference.probabilities.cpu().scatter(1, labels, -1).argmax(1)
             without_it = F.cosine_similarity(vectors, self._sums[labels[:, 0]] - vectors)
-            agreed = (vectors @ means.T).scatter(1, labels, without_it[:, None]).argmax(1) == rivals
+            is_given = torch.from_numpy(self._sets[ids]).eq(rivals[:, None]).any(1)
+            agreed = (
+                ~is_given & (vectors @ means.T).scatter(1, labels, without_it[:, None]).argmax(1)
+                == rivals
+            )
             found += map(Suspect, ids[agreed.numpy()].tolist(), rivals[agreed].tolist())
         return sorted(found, key=lambda suspect: self._belief[suspect.id])

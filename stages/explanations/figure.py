@@ -9,7 +9,7 @@ from stages.explanations.overlays import TILE
 from stages.explanations.parts import colour
 from stages.models.prediction import Prediction
 
-N_EXEMPLARS, N_COLUMNS = 3, 2
+N_EXEMPLARS, N_COLUMNS, PANELS_PER_ROW = 3, 2, 3
 PANEL = (480, 440)  # The most that a photo takes.
 MARGIN, GAP, HEADER, CAPTION = 32, 20, 104, 34
 WIDTH = 2 * MARGIN + 3 * PANEL[0] + 2 * GAP
@@ -32,16 +32,18 @@ class Part:
 def compose(
     prediction: Prediction, panels: dict[str, Image.Image], parts: list[Part]
 ) -> Image.Image:
-    top = HEADER + CAPTION + max(panel.height for panel in panels.values()) + GAP
+    step = CAPTION + max(panel.height for panel in panels.values()) + GAP
+    top = HEADER + step * -(-len(panels) // PANELS_PER_ROW)
     n_rows = -(-len(parts) // N_COLUMNS)
     sheet = Image.new("RGB", (WIDTH, top + CAPTION + n_rows * ROW + GAP), "white")
     draw = ImageDraw.Draw(sheet)
     _header(draw, prediction)
     for place, (title, panel) in enumerate(panels.items()):
-        x = MARGIN + place * (PANEL[0] + GAP)
-        write(draw, (x, HEADER + 4), title, font(18, bold=True), PANEL[0])
-        sheet.paste(panel, (x, HEADER + CAPTION))
-    heading = "Each part's vote" if parts else "No part is in evidence"
+        row, column = divmod(place, PANELS_PER_ROW)
+        x, y = MARGIN + column * (PANEL[0] + GAP), HEADER + row * step
+        write(draw, (x, y + 4), title, font(18, bold=True), PANEL[0])
+        sheet.paste(panel, (x, y + CAPTION))
+    heading = "Each part's vote" if parts else "There is no evidence of anything"
     if any(part.exemplars for part in parts):
         heading += ", and the training photos that it looks like"
     write(draw, (MARGIN, top + 4), heading, font(18, bold=True), WIDTH)
@@ -53,12 +55,16 @@ def compose(
 
 def _header(draw: ImageDraw.ImageDraw, prediction: Prediction) -> None:
     width = WIDTH - 2 * MARGIN
-    title = f"{prediction.confidence:.0%}  {prediction.label}"
+    ranked = [
+        f"{c:.0%} {name}"
+        for name, c in zip(prediction.top_labels, prediction.top_confidences, strict=True)
+    ]
+    n_given = len(prediction.labels)
+    title = ",   ".join([*ranked[:n_given], *prediction.labels[len(ranked) :]]) or "No label"
     write(draw, (MARGIN, 22), title, font(32, bold=True), width - 150)
     if prediction.unsure:
         draw.text((WIDTH - MARGIN, 28), "Unsure", WARNING, font(26, bold=True), "ra")
-    rivals = zip(prediction.top_labels[1:3], prediction.top_confidences[1:3], strict=True)
-    facts = [f"Novelty {prediction.novelty:.2f}", *(f"{c:.0%} {label}" for label, c in rivals)]
+    facts = [f"Novelty {prediction.novelty:.2f}", *ranked[n_given : n_given + 2]]
     write(draw, (MARGIN, 66), "   ·   ".join(facts), font(17), width, FAINT)
 
 

@@ -14,12 +14,14 @@ from torch.nn import functional as F
 
 from stages.explanations import parts
 from stages.explanations.lettering import badge
-from stages.images.geometry import Grid, centres, inside, invert, transform
+from stages.images.geometry import Grid, centres, inside, invert, over_photo, transform
 from stages.images.pixels import LUMA, Picture
 
 TILE = 128  # A close-up's side.
-CLOSE_UP_MARGIN, CLOSEST = 1.3, 0.35  # Of the part's extent, and of the photo's short side.
+CLOSE_UP_MARGIN, CLOSEST = 1.3, 3  # Of the part's extent, and in patches.
 TINT, SHADE, VEIL = 0.55, 0.4, 0.8
+HEAT_OPACITY = 0.7
+POINTS_PER_PATCH = 14  # Along each side, in a heatmap.
 EVIDENCE_COLOUR = "#ffb000"
 
 Size = tuple[int, int]
@@ -81,6 +83,22 @@ class FramedPhoto:
             np.where(seen[..., None], rgb, _mix(_greyed(self.plain(size)), "white", VEIL))
         )
 
+    def with_heat(self, support: Float[Tensor, " patch"], size: Size) -> Image.Image:
+        """A grey photo, warmer where the support is higher."""
+        from matplotlib import colormaps
+
+        fields, seen = self._spread(support[:, None], Window(), size)
+        heat = fields[..., 0].numpy()
+        colours = 255 * colormaps["inferno"](0.2 + 0.75 * heat)[..., :3]
+        rgb = _greyed(self.plain(size))
+        rgb += (HEAT_OPACITY * heat)[..., None] * (colours - rgb)
+        return _image(_mix(rgb, "white", VEIL * ~seen))
+
+    def over_photo(self, values: Float[Tensor, " patch"]) -> Float[np.ndarray, "y x"]:
+        """Patches' values on a finer grid that spans the whole photo."""
+        fine = self.grid.finer(POINTS_PER_PATCH)
+        return over_photo(values[None], self.grid, self._affine, fine)[0].numpy()
+
     def close_up(self, claim: Float[Tensor, " patch"], part: int) -> Image.Image:
         """A square around the largest piece of a part that wins some patch, outlined."""
         window, size = self._around(claim > 0), (TILE, TILE)
@@ -96,7 +114,7 @@ class FramedPhoto:
         points = transform(self._affine, self.grid.centres()[None, largest])[0] * size
         patch = self._affine[0].diagonal() * size * 2 / torch.tensor(self.grid[::-1])
         extent = float((points.amax(0) - points.amin(0) + patch).max()) / 2
-        reach = min(max(CLOSE_UP_MARGIN * extent, CLOSEST * min(self.size)), min(self.size))
+        reach = min(max(CLOSE_UP_MARGIN * extent, CLOSEST * float(patch.max())), min(self.size))
         centre = points.mean(0).clamp(reach - size, size - reach)
         return Window(*((centre - reach) / size).tolist(), *((centre + reach) / size).tolist())
 

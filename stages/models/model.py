@@ -62,6 +62,10 @@ class Inference(NamedTuple):
     unsure: Bool[Tensor, " batch"]
     tokens: Float[Tensor, "batch patch width"]
 
+    def rows(self, at: slice) -> "Inference":
+        output = HeadOutput(*(values[at] for values in self.output))
+        return Inference(output, *(values[at] for values in self[1:]))
+
 
 class Model(nn.Module):
     checksum = ""  # Of the weights file, once it is saved or loaded.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 TOP_K = 5
+FIELDS = ("path", "label", "confidence", "novelty", "unsure", "top_labels", "top_confidences")
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ class Task(ABC):
     name: str
     columns: tuple[str, ...] = ()  # The fields of a `Prediction` that only this task's tables show.
     min_classes: int
+    has_map_for_each_label = False
 
     @staticmethod
     def targets(label_sets: Int[Tensor, "batch most"], n_classes: int) -> Targets:
@@ -118,6 +119,7 @@ class SingleLabel(Task):
 
 class SeveralLabels(Task):
     name, min_classes, columns = "several", 1, ("labels",)
+    has_map_for_each_label = True
 
     def loss(self, logits: Logits, targets: Targets, smoothing: float = 0.0) -> Tensor:
         """Smoothing takes as much from each label as it does with one label."""

@@ -11,9 +11,9 @@ from stages.devices import choose_device
 from stages.explanations.exemplars import Exemplars
 from stages.explanations.explanation import Explainer, Explanation
 from stages.explanations.overlays import FramedPhoto
-from stages.models.heads import HeadOutput
+from stages.models.model import Inference
 from stages.models.network import Network
-from stages.models.prediction import TOP_K, Prediction
+from stages.models.prediction import FIELDS, TOP_K, Prediction
 from stages.serve.inputs import Failure, Photos, is_one, load_batches
 
 Result = TypeVar("Result")
@@ -36,6 +36,11 @@ class Classifier:
     @property
     def classes(self) -> list[str]:
         return self._network.model.card.classes
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """Those of a `Prediction` that tables show."""
+        return (*FIELDS, *self._network.model.head.task.columns)
 
     def predict(self, photos: Photos, top_k: int = TOP_K) -> Prediction | list[Prediction]:
         return _gather(self.predict_each(photos, top_k), is_one(photos))
@@ -61,14 +66,14 @@ class Classifier:
 
     def _judge(
         self, photos: Photos, top_k: int
-    ) -> Iterator[tuple[Prediction, FramedPhoto, HeadOutput, int] | Failure]:
-        """For each photo: its prediction and scene, and its batch's reading with its row there."""
+    ) -> Iterator[tuple[Prediction, FramedPhoto, Inference, int] | Failure]:
+        """For each photo: its prediction, itself, and its batch's inference with its row there."""
         if top_k < 1:
             raise PipelineError(f"--top-k must be at least 1, not {top_k}.")
         network = self._network
         for batch in load_batches(photos, network.encoding, network.backbone.batch_size):
             readable = [item for item in batch if not isinstance(item, Failure)]
-            judged: list[tuple[Prediction, FramedPhoto, HeadOutput, int]] = []
+            judged: list[tuple[Prediction, FramedPhoto, Inference, int]] = []
             if readable:
                 paths, pictures = zip(*readable, strict=True)
                 pixels, affines = network.view(pictures)
@@ -78,7 +83,7 @@ class Classifier:
                         (
                             answer,
                             FramedPhoto(pictures[row], affines[row], network.backbone.grid),
-                            inference.output,
+                            inference,
                             row,
                         )
                     )

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import onnx
 import torch
-from jaxtyping import Float
 from torch import Tensor, nn
 
 from cache.errors import PipelineError
@@ -23,7 +22,7 @@ from stages.serve.outputs import replacing_own
 
 PRODUCER = "pipeline"
 OPSET = 18
-OUTPUTS = ("scores", "maps", "evidence")
+OUTPUTS = ("scores", "maps", "evidence", "heatmap")
 
 
 class Graph(nn.Module):
@@ -33,21 +32,25 @@ class Graph(nn.Module):
         super().__init__()
         self.backbone, self.model = backbone, model
 
-    def forward(
-        self, pixels: Pixels
-    ) -> tuple[
-        Float[Tensor, "batch class"],
-        Float[Tensor, "batch part row column"],
-        Float[Tensor, "batch row column"],
-    ]:
+    def forward(self, pixels: Pixels) -> tuple[Tensor, ...]:
+        """The tensors that `outputs` names. docs/predict.md gives their shapes."""
         cls, tokens = self.backbone(pixels)
-        output, probabilities, *_ = self.model(tokens, cls)
-        grid = self.model.head.shape.grid
-        return (
-            probabilities,
-            output.maps.mT.unflatten(2, grid),
-            output.evidence.unflatten(1, grid),
-        )
+        inference, head = self.model(tokens, cls), self.model.head
+        maps = [
+            inference.output.maps.mT,
+            inference.output.evidence,
+            self.model.heatmaps(inference)[:, 0],
+        ]
+        if head.task.has_map_for_each_label:
+            labels = torch.arange(head.shape.n_classes).expand(pixels.shape[0], -1)
+            each = self.model.heatmaps(inference, labels)
+            found = head.task.choose(inference.probabilities) & ~head.clean
+            maps[2:] = maps[2].maximum((each * found[..., None]).amax(1)), each
+        return inference.probabilities, *(values.unflatten(-1, head.shape.grid) for values in maps)
+
+    @property
+    def outputs(self) -> list[str]:
+        return [*OUTPUTS, *["heatmaps"] * self.model.head.task.has_map_for_each_label]
 
 
 def export(run: Path, out: Path) -> None:
@@ -77,7 +80,7 @@ def _trace(graph: Graph, size: Size) -> onnx.ModelProto:
                 torch.zeros(2, 3, size.height, size.width),
             ),  # A batch of one would be taken for a constant.
             input_names=["pixels"],
-            output_names=OUTPUTS,
+            output_names=graph.outputs,
             dynamic_shapes=({0: torch.export.Dim("batch")},),
             opset_version=OPSET,
             verbose=False,
@@ -103,6 +106,7 @@ def _metadata(model: Model) -> dict[str, str]:
     return {
         "classes": json.dumps(model.card.classes),
         "preprocessing": json.dumps(preprocessing),
+        "task": model.head.task.name,
         "parts": str(model.head.n_parts),
         "backbone": encoding.backbone,
         "checksum": model.checksum,

@@ -6,10 +6,11 @@ from pathlib import Path
 from cache.errors import PipelineError
 from stages.console import note, progress
 from stages.data.datasets.files import find_photos
-from stages.models.prediction import Prediction
+from stages.explanations.explanation import Explanation
 from stages.serve.classifier import Classifier
 from stages.serve.inputs import Failure
 from stages.serve.pictures import is_picture, save_picture
+from stages.serve.tables import Row
 
 MIN_FOR_A_BAR = 32
 
@@ -26,7 +27,7 @@ class Job:
         self._photos = [photo for photo in find_photos(paths) if not is_picture(photo)]
         self._n_failures, self._device = 0, device
 
-    def __iter__(self) -> Iterator[Prediction]:
+    def __iter__(self) -> Iterator[Row]:
         classifier, n_photos = Classifier.load(self._run, self._device), len(self._photos)
         each = classifier.explain_each if self._pictures else classifier.predict_each
         results = each(self._photos, self._top_k)
@@ -36,11 +37,11 @@ class Job:
                 if isinstance(result, Failure):
                     self._n_failures += 1
                     note(str(result))
-                elif isinstance(result, Prediction):
-                    yield result
-                elif self._pictures:
-                    save_picture(result, photo, self._pictures)
-                    yield result.prediction
+                else:
+                    if isinstance(result, Explanation) and self._pictures:
+                        save_picture(result, photo, self._pictures)
+                    prediction = result.prediction if isinstance(result, Explanation) else result
+                    yield {name: getattr(prediction, name) for name in classifier.fields}
                 advance(1)
 
     def check(self) -> None:

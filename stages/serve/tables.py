@@ -2,18 +2,18 @@
 
 import csv
 import json
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import asdict
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cache.errors import PipelineError
-from stages.models.prediction import Prediction
+from stages.models.prediction import FIELDS
 from stages.serve.outputs import replacing_own
 
 SCHEMA = pa.schema(
@@ -25,19 +25,24 @@ SCHEMA = pa.schema(
         "unsure": pa.bool_(),
         "top_labels": pa.list_(pa.string()),
         "top_confidences": pa.list_(pa.float32()),
+        "labels": pa.list_(pa.string()),
     }
 )
 ROWS_PER_GROUP = 16384
 LONGEST_LINE = 2**20
 FORMULA_STARTS = ("=", "+", "-", "@")
+_FURTHER_COLUMN = re.compile(r"labels|(label|confidence)_\d+")
+
+
+Row = dict[str, Any]  # Some fields of a prediction.
 
 
 class Format(NamedTuple):
-    write: Callable[[Path, Iterable[Prediction]], None]
+    write: Callable[[Path, Iterable[Row]], None]
     is_ours: Callable[[Path], bool]
 
 
-def write_table(path: Path, rows: Iterable[Prediction]) -> None:
+def write_table(path: Path, rows: Iterable[Row]) -> None:
     """The path is checked before the first row is asked for."""
     if (kind := FORMATS.get(path.suffix.lower())) is None:
         raise PipelineError(f"--out {path} must end in one of {', '.join(FORMATS)}.")
@@ -45,35 +50,40 @@ def write_table(path: Path, rows: Iterable[Prediction]) -> None:
         kind.write(partial, rows)
 
 
-def json_line(row: Prediction) -> str:
-    return json.dumps({name: getattr(row, name) for name in SCHEMA.names})
+def _are_our_fields(names: list[str]) -> bool:
+    return names in (list(FIELDS), SCHEMA.names)
 
 
-def _write_jsonl(path: Path, rows: Iterable[Prediction]) -> None:
+def _write_jsonl(path: Path, rows: Iterable[Row]) -> None:
     with path.open("w") as file:
-        file.writelines(json_line(row) + "\n" for row in rows)
+        file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
 def _is_our_jsonl(path: Path) -> bool:
     with suppress(ValueError, TypeError):
-        return list(json.loads(_first_line(path))) == SCHEMA.names
+        return _are_our_fields(list(json.loads(_first_line(path))))
     return False
 
 
-def _write_csv(path: Path, rows: Iterable[Prediction]) -> None:
+def _write_csv(path: Path, rows: Iterable[Row]) -> None:
     with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark.
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         for number, row in enumerate(rows):
+            cells = _flattened(row)
             if number == 0:
-                writer.writerow(_csv_header(len(row.top_labels)))
-            rivals = chain(*zip(row.top_labels[1:], row.top_confidences[1:], strict=True))
-            cells = row.path, row.label, row.confidence, row.novelty, row.unsure, *rivals
-            writer.writerow(map(_csv_cell, cells))
+                writer.writerow(cells.keys())
+            writer.writerow(map(_csv_cell, cells.values()))
 
 
-def _csv_header(top_k: int) -> list[str]:
-    rivals = (f"{name}_{rank}" for rank in range(2, top_k + 1) for name in ("label", "confidence"))
-    return [*SCHEMA.names[:5], *rivals]
+def _flattened(row: Row) -> Row:
+    """Several labels share a cell, as they do in a table that `embed` reads."""
+    cells = {name: row[name] for name in FIELDS[:5]}
+    if "labels" in row:
+        cells["labels"] = ";".join(row["labels"])
+    for rank, pair in enumerate(zip(row["top_labels"], row["top_confidences"], strict=True), 1):
+        if rank > 1:
+            cells[f"label_{rank}"], cells[f"confidence_{rank}"] = pair
+    return cells
 
 
 def _csv_cell(value: object) -> object:
@@ -85,19 +95,22 @@ def _csv_cell(value: object) -> object:
 
 def _is_our_csv(path: Path) -> bool:
     names = _first_line(path).replace('"', "").split(",")
-    return names == _csv_header(sum(name.startswith("label") for name in names))
+    return names[:5] == list(FIELDS[:5]) and all(map(_FURTHER_COLUMN.fullmatch, names[5:]))
 
 
-def _write_parquet(path: Path, rows: Iterable[Prediction]) -> None:
-    records = map(asdict, rows)
-    with pq.ParquetWriter(path, SCHEMA, compression="zstd") as writer:
-        while group := list(islice(records, ROWS_PER_GROUP)):
-            writer.write_table(pa.Table.from_pylist(group, SCHEMA))
+def _write_parquet(path: Path, rows: Iterable[Row]) -> None:
+    records = iter(rows)
+    group = list(islice(records, ROWS_PER_GROUP))
+    schema = pa.schema(map(SCHEMA.field, group[0] if group else FIELDS))
+    with pq.ParquetWriter(path, schema, compression="zstd") as writer:
+        while group:
+            writer.write_table(pa.Table.from_pylist(group, schema))
+            group = list(islice(records, ROWS_PER_GROUP))
 
 
 def _is_our_parquet(path: Path) -> bool:
     with suppress(pa.ArrowException):
-        return pq.read_schema(path).names == SCHEMA.names
+        return _are_our_fields(pq.read_schema(path).names)
     return False
 
 

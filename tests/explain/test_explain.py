@@ -93,7 +93,11 @@ def test_moved_photos_are_asked_for_and_a_wrong_label_is_found(
         pipeline.explain()
     pipeline.explain(photos=moved)
     first = contents(run)["suspects"][0]
-    assert (first["path"], first["label"], first["answer"]) == ("train/blue/really-red.jpg", 0, 2)
+    assert (first["path"], first["labels"], first["answer"]) == (
+        "train/blue/really-red.jpg",
+        [0],
+        2,
+    )
 
     tiny.draw_photo("red", 501).save(moved / first["path"])
     with pytest.raises(pipeline.PipelineError, match="is not the photo"):

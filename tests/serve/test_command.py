@@ -59,12 +59,10 @@ def test_a_file_replaces_only_our_own(predict, name, read):
 
 
 def test_csv_cells_are_never_formulas():
-    write_table(
-        Path("a.csv"),
-        [Prediction("=1+1", "@a", 0.5, -0.1, False, ["@a", "\t-b"], [0.5] * 2, ["@a"])],
-    )
+    row = Prediction("=1+1", "@a", 0.5, -0.1, False, ["@a", "\t-b"], [0.5] * 2, ["@a", "b"])
+    write_table(Path("a.csv"), [vars(row)])
     _, row = csv.reader(Path("a.csv").read_text("utf-8-sig").splitlines())
-    assert row == ["'=1+1", "'@a", "0.5", "-0.1", "False", "'\t-b", "0.5"]
+    assert row == ["'=1+1", "'@a", "0.5", "-0.1", "False", "'@a;b", "'\t-b", "0.5"]
 
 
 def test_namesakes_get_a_picture_each_and_users_files_stay(predict):

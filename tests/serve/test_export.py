@@ -31,7 +31,9 @@ def test_onnxruntime_agrees_with_pytorch(tiny_run, settings):
     for n_photos in (1, 3):
         pixels, _ = network.view(photos[:n_photos])
         inference = network.model(*backbone(pixels)[::-1])
-        scores, maps, evidence = session.run(None, {"pixels": pixels.numpy()})
+        scores, maps, evidence, heatmap = session.run(None, {"pixels": pixels.numpy()})
+        expected = network.model.heatmap(inference)
+        np.testing.assert_allclose(heatmap.reshape(n_photos, -1), expected, atol=5e-3)
         np.testing.assert_allclose(scores, inference.probabilities, atol=1e-3)
         np.testing.assert_allclose(
             torch.tensor(maps).flatten(2).mT, inference.output.maps, atol=1e-3

@@ -30,6 +30,7 @@ __all__ = ["NAMED", "Dataset", "Photo", "ReadOptions", "find_photos", "load_data
 # Each takes `--root`, if it was given, and the scratch folder.
 NAMED: dict[str, Callable[[Path | None, Path], Dataset]] = {
     "demo": demo.Demo(),
+    "demo-defects": demo.Defects(),
     "demo-mark": demo.Demo("mark"),
     "demo-backdrop": demo.Demo("backdrop"),
     "food101": food101.FOOD101,

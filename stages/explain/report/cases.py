@@ -33,8 +33,17 @@ def cases(
     }
     shown = np.array([id for group in groups.values() for id, _ in group], int)
     drawn = _draw(explain, features, loader, shown, folder)
+    given = features.images["label"]
     return {
-        name: [drawn[id] | {"label": int(analysis.labels[id]), "answer": of} for id, of in group]
+        name: [
+            drawn[id]
+            | {
+                "labels": [n for n in analysis.label_sets[id].tolist() if n >= 0],
+                "given": given[id].as_py(),
+                "answer": answer,
+            }
+            for id, answer in group
+        ]
         for name, group in groups.items()
     }
 
@@ -59,9 +68,14 @@ def _draw(
             size = framed.fitted(THUMBNAIL)
             pictures = {"photo": framed.plain(size)}
             if model.head.explains:
-                explanation = explain(answer, framed, inference.output, row)
+                explanation = explain(answer, framed, inference, row)
                 pictures |= {"parts": explanation.part_map(size), "why": explanation.picture()}
             for kind, picture in pictures.items():
                 save_jpeg(picture, folder / f"{kind}-{id}.jpg")
-            drawn[id] = {"id": id, "path": answer.path, "confidence": 100 * answer.confidence}
+            drawn[id] = {
+                "id": id,
+                "path": answer.path,
+                "confidence": 100 * answer.confidence,
+                "found": ";".join(sorted(answer.labels)),
+            }
     return drawn

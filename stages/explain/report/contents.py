@@ -11,7 +11,7 @@ from stages.explanations.photos import PhotoLoader
 from stages.models import metrics
 from stages.models.model import Model
 
-HEADLINE = ("mean_class_accuracy", "ece", "unsure")
+HEADLINE = ("mean_class_accuracy", "mean_ap", "pointing", "ece", "unsure")
 N_PAIRS, N_ACROSS = 12, 10
 
 Json = dict[str, Any]
@@ -21,13 +21,14 @@ def contents(model: Model, analysis: Analysis, loader: PhotoLoader, dataset: str
     recipe, index, table = model.head.recipe, analysis.index, analysis.predictions
     ids, confidence, correct = (table[name].to_numpy() for name in ("id", "confidence", "correct"))
     labels, answers = analysis.labels[ids], analysis.answers
-    counts = Counter(labels.tolist())
+    counts = Counter(analysis.label_sets[ids].ravel().tolist())
     classes = [
         {"name": name, "accuracy": analysis.by_class.get(name), "n_images": counts[label]}
         | (_exemplars(index, label, loader) if index else {})
         for label, name in enumerate(model.card.classes)
     ]
-    confusions = Counter(zip(labels[~correct].tolist(), answers[~correct].tolist(), strict=True))
+    mistaken = ~correct & (labels < len(classes)) & (labels != answers)
+    confusions = Counter(zip(labels[mistaken].tolist(), answers[mistaken].tolist(), strict=True))
     bins = (values.tolist() for values in metrics.reliability(confidence, correct))
     return {
         "checksum": model.checksum,

@@ -1,6 +1,7 @@
-"""Birds drawn by our own code, with exact masks, boxes and keypoints."""
+"""Birds and metal plates drawn by our own code, with exact ground truth."""
 
 import json
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -12,6 +13,7 @@ from PIL import Image
 from cache.errors import PipelineError
 from stages.console import progress
 from stages.data.datasets.demo.bird import KEYPOINTS, SPECIES, draw_bird
+from stages.data.datasets.demo.plates import KINDS, draw_plate
 from stages.data.datasets.demo.scenery import SCENES, draw_mark, draw_scene
 from stages.data.datasets.masks import read_values
 from stages.data.datasets.model import Annotations, Dataset, Mask, Photo
@@ -23,33 +25,43 @@ SIDES = (256, 288, 320)
 TRUE_BIRD_SHARE = 0.2  # With a shortcut, the other photos show a bird of any species.
 
 
-@dataclass(frozen=True)
-class Demo:
-    """The demo, or a version in which a shortcut gives the class and the bird barely does."""
+Drawing = tuple[Image.Image, Image.Image, list[list[float]] | None]  # With mask and keypoints.
 
-    shortcut: Literal["mark", "backdrop"] | None = None
+
+class Drawn(ABC):
+    """A data set that is drawn once, into the scratch folder."""
+
+    name: str
+    labels: tuple[str, ...]
+    keypoint_names: tuple[str, ...] = ()
+
+    @abstractmethod
+    def draw(self, label: str, seed: int) -> Drawing: ...
 
     def __call__(self, root: Path | None, scratch: Path) -> Dataset:
-        name = f"demo-{self.shortcut}" if self.shortcut else "demo"
         if root is not None:
-            raise PipelineError(f"{name} is drawn, not read from a folder. Leave --root out.")
-        folder = build_once(scratch / f"{name}-v{VERSION}", self._draw_all)
+            raise PipelineError(f"{self.name} is drawn, not read from a folder. Leave --root out.")
+        folder = build_once(scratch / f"{self.name}-v{VERSION}", self._draw_all)
         photos = [
             Photo(
                 entry["path"],
                 (entry["label"],),
                 entry["split"],
                 annotations=Annotations(
-                    [entry["box"]], entry["keypoints"], Mask(folder / entry["mask"], read_values)
+                    entry["box"] and [entry["box"]],
+                    entry["keypoints"],
+                    Mask(folder / entry["mask"], read_values),
                 ),
             )
             for entry in json.loads((folder / "index.json").read_bytes())
         ]
-        return Dataset(name, folder / "photos", photos, "whole", keypoint_names=KEYPOINTS)
+        return Dataset(
+            self.name, folder / "photos", photos, "whole", keypoint_names=self.keypoint_names
+        )
 
     def _draw_all(self, folder: Path) -> None:
         splits = [split for split, count in PHOTOS_PER_CLASS.items() for _ in range(count)]
-        wanted = list(product(splits, SPECIES))
+        wanted = list(product(splits, self.labels))
         (folder / "masks").mkdir()
         index: list[dict[str, Any]] = []
         with progress("Drawing the demo", len(wanted), "photos") as advance:
@@ -64,7 +76,23 @@ class Demo:
                 advance(1)
         (folder / "index.json").write_text(json.dumps(index))
 
-    def draw(self, label: str, seed: int) -> tuple[Image.Image, Image.Image, list[list[float]]]:
+
+class Defects(Drawn):
+    name, labels = "demo-defects", KINDS
+
+    def draw(self, label: str, seed: int) -> Drawing:
+        return *draw_plate(label, seed), None
+
+
+class Demo(Drawn):
+    """The birds, or a version in which a shortcut gives the class and the bird barely does."""
+
+    labels, keypoint_names = tuple(SPECIES), KEYPOINTS
+
+    def __init__(self, shortcut: Literal["mark", "backdrop"] | None = None) -> None:
+        self.shortcut, self.name = shortcut, f"demo-{shortcut}" if shortcut else "demo"
+
+    def draw(self, label: str, seed: int) -> Drawing:
         """One picture of a class, its one-bit mask and its keypoints."""
         rng = np.random.default_rng(seed)
         labels = list(SPECIES)
