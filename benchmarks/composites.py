@@ -3,8 +3,8 @@
     python -m benchmarks.composites sheets TILES/labels.csv OUT
     python -m benchmarks.composites mosaics FOOD-101 OUT
 
-A sheet is 4 by 4 magnetic tiles of 224 px, of which one is defective or none, with its mask. Embed it
-with `--size 896`. A mosaic is four dishes, and has each one's label.
+A sheet is 4 by 4 magnetic tiles of 224 px, of which one is defective or none, with its mask. Embed
+it with `--size 896`. A mosaic is four dishes, and has each one's label.
 """
 
 import csv
@@ -36,7 +36,7 @@ def sheets(source: Path, rng: np.random.Generator) -> Iterator[Composite]:
     for split, count in SHEETS.items():
         photos = [photo for photo in dataset.photos if photo.split == split]
         clean = [photo for photo in photos if photo.label == CLEAN]
-        defective = rng.permutation([photo for photo in photos if photo.label != CLEAN])
+        defective = rng.permutation([photo for photo in photos if photo.annotations])
         for number in range(count):
             chosen: list[Photo] = list(rng.choice(clean, 16, replace=False))
             masks, label = [Image.new("L", (SIDE, SIDE))] * 16, "clean"

@@ -94,3 +94,35 @@ def test_keypoint_error_is_what_the_centroids_cannot_explain(shift, error):
     for record, ids in ((measures.fit_keypoints, np.arange(20)), (measures.add, np.arange(20, 40))):
         record(ids, maps[ids], maps[ids, :, 0], WHOLE.expand(20, -1, -1))
     assert measures.results()["keypoint_error"] == pytest.approx(error, abs=0.01)
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), max_size=40))
+def test_average_precision_equals_scikit_learn(pairs):
+    values, truth = map(np.array, zip((2, True), *pairs, strict=True))
+    expected = 100 * metrics.average_precision_score(truth, values)
+    assert scores.average_precision(values, truth) == pytest.approx(expected)
+
+
+def located(heatmap, affine=WHOLE, **truth):
+    measures = Measures(
+        Truth(pa.table({"id": [0], **{k: [v] for k, v in truth.items()}})), Grid(8, 8), 1
+    )
+    measures.add_heatmaps(IDS, heatmap.flatten()[None], affine)
+    return measures.results()
+
+
+def test_pointing_and_pixel_ap_find_a_speck_and_can_miss_it():
+    heatmap, speck = torch.zeros(8, 8), np.zeros((1000, 1000))
+    heatmap[1, 6], speck[185:190, 810:815] = 1, 1
+    found, missed = located(heatmap, mask=png(speck)), located(heatmap, mask=png(speck.T))
+    assert (found["pointing"], missed["pointing"]) == (100, 0)
+    assert found["pixel_ap"] == 100 > 1 > missed["pixel_ap"]
+    assert located(heatmap, mask=png(0 * speck)) == {}
+
+
+def test_a_flat_heatmap_scores_what_chance_does_and_any_of_several_boxes_counts():
+    boxes = [0, 0, 0.25, 1, 0.75, 0, 1, 1]
+    flat = located(torch.ones(8, 8), box=boxes)
+    assert (flat["pixel_ap"], flat["pointing"]) == (50, pytest.approx(56, abs=3))
+    left_half = torch.tensor([[[0.5, 0, -0.5], [0, 1, 0]]])
+    assert located(torch.ones(8, 8), left_half, box=boxes[4:])["pointing"] == 0

@@ -154,8 +154,11 @@ def _wants(
 
 
 def _probes(n_probes: int, images: pa.Table, writer: Writer, settled: pa.Table | None) -> set[str]:
-    """Probes ask which region gives a photo's one class, so several labels have no use for them."""
-    if "labels" in images.column_names:
+    """Probes ask which large region gives a photo's one class.
+
+    That has no answer with several labels, and would miss the detail that tiles are there to keep.
+    """
+    if "labels" in images.column_names or writer.header.identity.get("tile"):
         return set()
     train = images.filter(pc.field("split") == "train")
     keys, labels = (train[name].to_pylist() for name in ("hash", "label"))

@@ -4,13 +4,18 @@ from collections import defaultdict
 
 import numpy as np
 import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
 
 from stages.data.features import Features
 from stages.models.heads import Head
 from stages.models.novelty import Bank, describe
+from stages.models.tasks import Targets
 
 MAX_HELD_OUT = 5000
 MIN_TO_CALIBRATE = 6  # A temperature from fewer images is worse than none.
+DARK_SHARE = 0.95  # Of held-out clean images, that are to show no evidence...
+MAX_WITHHELD = 0.25  # ...unless that would withhold it from more of the findings than this.
 FAMILIAR_SHARE = 0.98  # Of held-out images, below the novelty threshold.
 
 
@@ -57,5 +62,23 @@ def calibrate(
     is_right = (task.choose(probabilities) == targets).all(1)
     return scaling | {
         "novelty_threshold": float(threshold),
+        "evidence_threshold": _evidence_threshold(
+            probabilities, task.choose(probabilities), targets, head.clean.cpu()
+        ),
         "held_out_top1": 100 * float(is_right.float().mean()),
     }
+
+
+def _evidence_threshold(
+    probabilities: Float[Tensor, "image class"],
+    chosen: Bool[Tensor, "image class"],
+    targets: Targets,
+    clean: Bool[Tensor, " class"],
+) -> float:
+    """The probability of a finding that clean images seldom reach."""
+    strengths, has_finding = (probabilities * ~clean).amax(1), (targets * ~clean).any(1)
+    is_found = has_finding & (chosen & ~clean).any(1)
+    if has_finding.all() or not is_found.any():
+        return 0.0
+    rarely = strengths[~has_finding].quantile(DARK_SHARE, interpolation="higher")
+    return float(rarely.minimum(strengths[is_found].quantile(MAX_WITHHELD)))

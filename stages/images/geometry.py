@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
+from torch.nn import functional as F
 
 Affine = Float[Tensor, "batch 2 3"]
 Points = Float[Tensor, "batch point 2"]
@@ -26,6 +27,15 @@ class Grid(NamedTuple):
     def centres(self, device: torch.device | None = None) -> Float[Tensor, "patch 2"]:
         steps = centres(self.columns, device), centres(self.rows, device)
         return torch.stack(torch.meshgrid(*steps, indexing="xy"), -1).flatten(0, 1)
+
+    def blur(
+        self, values: Float[Tensor, "*batch patch"], side: int
+    ) -> Float[Tensor, "*batch patch"]:
+        """The mean over each patch's square neighbourhood."""
+        laid_out = values.reshape(-1, 1, *self)
+        return F.avg_pool2d(laid_out, side, 1, side // 2, count_include_pad=False).view(
+            values.shape
+        )
 
     def finer(self, factor: int) -> "Grid":
         return Grid(self.rows * factor, self.columns * factor)
@@ -78,5 +88,5 @@ def over_photo(
     """Read views' maps on a grid that spans their whole photos. What a view left out is 0."""
     points = transform(invert(affine), fine.centres(values.device)[None])
     laid_out = values.unflatten(1, grid)[:, None]
-    found = torch.nn.functional.grid_sample(laid_out, points[:, None], "bilinear", "border", False)
+    found = F.grid_sample(laid_out, points[:, None], "bilinear", "border", False)
     return (found[:, 0, 0] * inside(points)).unflatten(1, fine)

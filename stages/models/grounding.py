@@ -17,6 +17,7 @@ from stages.models.regions import Probes
 from stages.settings import setting
 
 MAX_MASKS = 300
+TEXTURE_SKILL = 0.25  # Of a photo's worst region, above which any piece of it tells the class.
 SOURCES = {
     "object": "the regions that give the class when the backbone sees nothing else",
     "subject": "the region that each photo is of",
@@ -118,10 +119,11 @@ def _source(features: Features, has_clean: bool, n_masks: int) -> tuple[str, str
         return "patches", "since photos have several labels"
     if not has_probes(features):
         return "patches", "since the cache has no region probes"
-    worst, best = Probes(features).skills()
+    probes = Probes(features)
+    (worst, best), error = probes.skills(), len(probes.ids) ** -0.5
     skills = (
         f"a photo's worst region names its class with skill {worst:.2f}, its best with {best:.2f}"
     )
-    if best > 2 * abs(worst):  # The worst is nearer to guessing than to the best.
+    if best - worst > max(worst, 0) + error:  # The worst is clearly nearer to guessing.
         return "object", f"since {skills}"
-    return "texture" if worst > 1 / 3 else "subject", f"since {skills}"
+    return "texture" if worst > TEXTURE_SKILL else "subject", f"since {skills}"

@@ -52,6 +52,7 @@ class Card:
     temperature: float = 1.0
     bias: float = 0.0
     novelty_threshold: float = MAX_NOVELTY
+    evidence_threshold: float = 0.0  # A less probable finding is shown no evidence.
     held_out_top1: float | None = None
 
 
@@ -84,7 +85,10 @@ class Model(nn.Module):
         novelty = self.bank(describe(output), task.certainty(probabilities))
         # An answer of "nothing here" has no evidence, and is the one answer that needs none.
         has_finding = (task.choose(probabilities) & ~self.head.clean).any(1, keepdim=True)
-        output = output._replace(evidence=output.evidence * has_finding)
+        is_clear = (probabilities * ~self.head.clean).amax(
+            1, keepdim=True
+        ) >= self.card.evidence_threshold
+        output = output._replace(evidence=output.evidence * (has_finding & is_clear))
         unfounded = has_finding[:, 0] & (output.evidence.amax(1) <= IN_EVIDENCE)
         unsure = unfounded | (novelty > self.card.novelty_threshold)
         return Inference(output, probabilities, novelty, unsure, tokens)

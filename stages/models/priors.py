@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from cache.errors import PipelineError
 from stages.data.features import Features
 from stages.data.truth import Truth
+from stages.images.geometry import Grid
 from stages.images.views import EVAL
 from stages.kmeans import kmeans
 from stages.models import losses
@@ -28,7 +29,8 @@ LOGIT_GAP = 12.0  # Between those two means.
 CERTAIN = 10.0  # A logit.
 CENTRING = 0.85  # How much of an image's mean is taken off, so that parts are not species.
 PART_TEMPERATURE = 0.05
-SHARE_PENALTY = 0.1  # On the summed loss, so it counts for less as there are more masks.
+SHARE_PENALTY = 0.3  # On the summed loss, so it counts for less as there are more masks.
+SURROUND = 5  # The side, in patches, of the neighbourhood that a fit to masks also sees.
 EDGE = 0.1  # How gradually the region around a peak ends, as a share of the peak's height.
 
 Tokens = Float[Tensor, "batch patch width"]
@@ -36,11 +38,14 @@ Tokens = Float[Tensor, "batch patch width"]
 
 class Priors(nn.Module):
     directions: Float[Tensor, "1+part width"]  # The evidence's, then each part's centre.
+    surround: Float[Tensor, " width"] | None  # The evidence's direction for nearby patches.
     bias: Float[Tensor, ""]
     focus: Float[Tensor, ""]  # How far the class token is a fit target for the parts.
 
-    def __init__(self, width: int, n_parts: int) -> None:
+    def __init__(self, width: int, n_parts: int, grid: Grid, recipe: GroundedRecipe) -> None:
         super().__init__()
+        self.grid, self.recipe = grid, recipe
+        self.register_buffer("surround", torch.zeros(width) if recipe.evidence == "masks" else None)
         self.register_buffer("directions", torch.zeros(1 + n_parts, width))
         self.register_buffer("bias", torch.zeros(()))
         self.register_buffer("focus", torch.ones(()))
@@ -51,7 +56,10 @@ class Priors(nn.Module):
 
     def logit(self, tokens: Tokens) -> Float[Tensor, "batch patch"]:
         """That a patch is evidence."""
-        return (self.directions[:1].to(tokens.dtype) @ tokens.mT)[:, 0].float() + self.bias
+        logit = (self.directions[:1].to(tokens.dtype) @ tokens.mT)[:, 0].float() + self.bias
+        if self.surround is None:
+            return logit
+        return logit + self.grid.blur((tokens @ self.surround.to(tokens.dtype)).float(), SURROUND)
 
     def share_out(
         self, tokens: Tokens, evidence: Float[Tensor, "batch patch"]
@@ -73,15 +81,16 @@ class Priors(nn.Module):
             "part_prior": lambda: losses.part_prior(parts, target),
         }
 
-    def fit(self, features: Features, recipe: GroundedRecipe) -> None:
+    def fit(self, features: Features) -> None:
+        recipe = self.recipe
         probes = Probes(features) if has_probes(features) else None
         limit = max(8, MAX_TOKENS // features.grid.n_patches)
         if recipe.evidence == "masks":
-            tokens = self._fit_to_masks(features, recipe, limit)
+            tokens = self._fit_to_masks(features, limit)
             if probes:
                 self.focus.fill_(probes.focus(self._regions(features, probes)))
         elif recipe.evidence == "patches" and recipe.clean:
-            tokens = self._fit_to_distances(features, recipe, limit)
+            tokens = self._fit_to_distances(features, limit)
         elif recipe.evidence in ("texture", "patches"):
             tokens = features.tokens(features.ids("train")[:limit], self.bias.device)
             self.bias.fill_(CERTAIN)
@@ -104,8 +113,9 @@ class Priors(nn.Module):
         shapes = F.normalize(_centred(F.normalize(tokens, dim=-1), evidence), dim=-1)
         self.directions[1:] = kmeans(shapes[evidence > 0][None], len(self.directions) - 1)[0][0]
 
-    def _fit_to_masks(self, features: Features, recipe: GroundedRecipe, limit: int) -> Tokens:
+    def _fit_to_masks(self, features: Features, limit: int) -> Tokens:
         """Return the tokens of the marked photos. Some clean ones join them, as all background."""
+        recipe = self.recipe
         assert features.annotations is not None and recipe.masks
         ids, truth = (
             marked_ids(features, recipe.clean_class, min(recipe.masks, limit)),
@@ -121,12 +131,15 @@ class Priors(nn.Module):
         tokens = features.tokens(np.concatenate([ids, clean]), self.bias.device)
         shares = F.pad(shares, (0, 0, 0, len(clean)))
         are_exact = len(truth.get("mask", ids)[0]) > len(ids) / 2
-        fitted = _fit_shares(tokens, shares) if are_exact else _fit_evidence(tokens, shares > 0.5)
-        self.directions[0], self.bias[...] = fitted
+        both = torch.cat([tokens, self.grid.blur(tokens.mT, SURROUND).mT], -1)
+        direction, self.bias[...] = (
+            _fit_shares(both, shares) if are_exact else _fit_evidence(both, shares > 0.5)
+        )
+        self.directions[0], self.surround = direction.chunk(2)
         return tokens[: len(ids)]
 
-    def _fit_to_distances(self, features: Features, recipe: GroundedRecipe, limit: int) -> Tokens:
-        device, clean = self.bias.device, clean_ids(features, recipe.clean_class)
+    def _fit_to_distances(self, features: Features, limit: int) -> Tokens:
+        device, clean = self.bias.device, clean_ids(features, self.recipe.clean_class)
         ids = features.ids("train")
         tokens = features.tokens(ids[~np.isin(ids, clean)][:limit], device)
         distances = Distance(features.width).fit(features.tokens(clean[:limit], device))(tokens)

@@ -39,6 +39,10 @@ class Task(ABC):
         """Added to the logits in training, so that they do not learn to favour common classes."""
 
     @abstractmethod
+    def combine(self, findings: Logits, votes: Logits, clean: Bool[Tensor, " class"]) -> Logits:
+        """Logits from each class's best patches, and from parts' votes on which class it is."""
+
+    @abstractmethod
     def activate(self, logits: Logits) -> Float[Tensor, "*batch class"]:
         """Probabilities."""
 
@@ -74,6 +78,11 @@ class SingleLabel(Task):
 
     def offsets(self, frequencies: Tensor) -> Tensor:
         return (frequencies / frequencies.mean()).log()
+
+    def combine(self, findings: Logits, votes: Logits, clean: Tensor) -> Logits:
+        """Votes decide between findings, not whether there is one. The clean class stays at 0."""
+        handicaps = votes - votes.masked_fill(clean, -1e4).amax(-1, keepdim=True)
+        return (findings + handicaps).masked_fill(clean, 0)
 
     def activate(self, logits: Logits) -> Tensor:
         return logits.softmax(-1)
@@ -128,6 +137,12 @@ class SeveralLabels(Task):
 
     def offsets(self, frequencies: Tensor) -> Tensor:
         return torch.zeros_like(frequencies)  # Labels do not compete.
+
+    def combine(self, findings: Logits, votes: Logits, clean: Tensor) -> Logits:
+        """There is nothing to vote on. A clean label gains what the strongest finding lacks."""
+        return torch.where(
+            clean, -findings.masked_fill(clean, -1e4).amax(-1, keepdim=True), findings
+        )
 
     def activate(self, logits: Logits) -> Tensor:
         return logits.sigmoid()

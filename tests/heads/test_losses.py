@@ -131,6 +131,36 @@ def test_grounded(views):
     assert_terms(head, views, terms | prior_terms(head, views, maps[..., :3]))
 
 
+def test_grounded_with_patch_scores(views):
+    weights = {"patch": 1.0, "sparsity": 1.0}
+    head = build(
+        ("comfe", "grounded"),
+        N_CLASSES,
+        (SIDE, SIDE),
+        WIDTH,
+        evidence="patches",
+        parts=1,
+        loss_weights=weights,
+    ).eval()
+    head.clean[0], head.frequencies[:] = True, torch.tensor([4.0, 1, 1])
+    scorer, z = head.scorer, array(views.tokens)
+    for buffer in (scorer.mean, scorer.distance.mean, scorer.distance.whitening):
+        buffer.normal_()
+    scorer.std.uniform_(1, 2)
+    x = (z - (array(scorer.mean) + z.mean(1, keepdims=True)) / 2) / array(scorer.std)
+    learnt = array(scorer.classify(scorer.hidden(torch.tensor(x).float()).relu()))[..., 1:]
+    white = (z - array(scorer.distance.mean)) @ array(scorer.distance.whitening)
+    distances = np.log(np.square(white).sum(-1))
+    distances -= distances.mean(1, keepdims=True)
+    scores = learnt + 4 * distances[..., None]
+    logits = np.pad(logsumexp(scores, 1) - np.log(SIDE**2), [(0, 0), (1, 0)])
+    expected = {
+        "patch": cross_entropy(logits + np.log([2, 1, 1]), LABELS).mean(),
+        "sparsity": np.logaddexp(0, logsumexp(scores, -1))[distances < 0].mean(),
+    }
+    assert_terms(head, views, expected)
+
+
 @pytest.mark.parametrize("recipe", ["paper", "pdisconet"])
 def test_pdiscoformer(views, recipe):
     head = head_with_all_terms("pdiscoformer", recipe, parts=3)

@@ -1,11 +1,15 @@
 """The priors on made-up probes, where the truth is known, and on the demo with a real backbone."""
 
+from types import SimpleNamespace
+
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 
 import pipeline
-from stages.models.regions import judge_regions
+from stages.models import grounding
+from stages.models.regions import Probes
 from tests.heads.build import build
 
 N_IMAGES, WIDTH = 90, 32
@@ -13,9 +17,12 @@ LABELS = np.arange(N_IMAGES) % 3
 
 
 class Probed:
-    """The little of a corpus that `judge_regions` reads."""
+    """The little of a cache that `Probes` reads."""
 
     classes = ("a", "b", "c")
+    images = pa.table({"group": pa.nulls(N_IMAGES, pa.string())})
+    manifest = SimpleNamespace(views={"probes": ["regions"]})
+    has_several_labels = False
 
     def __init__(self, shows_class):
         """`shows_class` says which of each image's 4 regions hold its class's signal."""
@@ -32,14 +39,17 @@ class Probed:
     def ids(self, split):
         return np.arange(N_IMAGES)
 
-    def some_of_each_class(self, ids, most):
+    def some_of_each_class(self, ids, limit):
         return ids
 
     def scan(self, view, ids, n_rows):
         yield ids, {"cls": self.whole[ids]}
 
-    def verdict(self):
-        return judge_regions(self, np.arange(N_IMAGES), self.regions)
+    def read_section(self, section, view):
+        return np.arange(N_IMAGES), {"regions": torch.zeros(N_IMAGES, 9), "cls": self.regions}
+
+    def source(self):
+        return grounding._source(self, has_clean=False, n_masks=0)[0]
 
 
 def one_region():
@@ -47,9 +57,9 @@ def one_region():
 
 
 def test_the_region_that_gives_the_class_is_the_evidence():
-    verdict = Probed(one_region()).verdict()
-    assert verdict.absent is None
-    assert (verdict.evidence == one_region()).float().mean() > 0.9
+    probed = Probed(one_region())
+    assert probed.source() == "object"
+    assert (Probes(probed).giving_the_class() == one_region()).float().mean() > 0.9
 
 
 @pytest.mark.parametrize(("seen", "focus"), [(True, 1), (False, 0)])
@@ -57,17 +67,18 @@ def test_the_class_token_is_a_target_only_if_it_describes_the_evidence(seen, foc
     probed = Probed(one_region())
     described = one_region() == seen
     probed.whole = probed.whole / 2 + (probed.regions * described[..., None]).sum(1)
-    assert probed.verdict().focus == focus
+    assert Probes(probed).focus(one_region()) == focus
 
 
 def test_no_object_is_invented_where_every_region_gives_the_class():
-    assert Probed(torch.ones(N_IMAGES, 4, dtype=torch.bool)).verdict().evidence is None
+    assert Probed(torch.ones(N_IMAGES, 4, dtype=torch.bool)).source() == "texture"
 
 
-def test_a_class_of_backgrounds_means_nothing_here():
-    verdict = Probed(one_region() & torch.from_numpy(LABELS != 1)[:, None]).verdict()
-    assert verdict.absent == 1
-    assert verdict.evidence is not None
+def test_where_no_region_gives_the_class_the_evidence_is_what_the_photo_is_of():
+    probed = Probed(torch.zeros(N_IMAGES, 4, dtype=torch.bool))
+    probed.whole = probed.whole / 2 + probed.regions[one_region()]
+    assert probed.source() == "subject"
+    assert (Probes(probed).subject() == one_region()).float().mean() > 0.9
 
 
 def test_the_grounded_prediction_comes_from_the_parts_and_not_from_the_background():
@@ -88,7 +99,7 @@ def test_the_grounded_prediction_comes_from_the_parts_and_not_from_the_backgroun
 def test_a_cache_without_probes_names_the_cure(tiny_photos, tiny_settings):
     cache = pipeline.embed(tiny_photos, **tiny_settings | {"probes": 0, "views": 0})
     with pytest.raises(pipeline.PipelineError, match="--probes 300"):
-        pipeline.fit_head(cache)
+        pipeline.fit_head(cache, evidence="object")
 
 
 def test_the_default_finds_the_demos_birds():

@@ -26,9 +26,13 @@ QUERY_SCALE = 0.3
 PROTOTYPE_SCALE = 0.2  # Only their direction counts, and short ones turn faster.
 FAINTEST = 1e-6
 PATCH_WEIGHTS = {"patch": 1.0, "sparsity": 1.0}
-PATCH_RATE = 2.0  # Of the scorer, against the rest.
+PATCH_RATE, PATCH_DECAY = 2.0, 2.0  # The scorer's rate against the rest's, and its weight decay.
+PATCH_EPOCHS, PATCH_STEPS = 5, 300
+OFF_SUBJECT = 3.0  # The most logits that a patch loses for lying off the photo's subject.
+SMALL_SET, SMALL_BATCH = 5000, 16
+SMOOTHING = 0.7  # In a heatmap, the weight of a patch's neighbourhood against its own.
 VOTE_SHARE = 0.5  # Of the parts' logits, where they join the patches'.
-TOKENS_PER_BATCH = 2**15
+TOKENS_PER_BATCH = 2**14
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,9 +86,13 @@ class Grounded(PrototypeHead):
     def __init__(self, recipe: GroundedComFeRecipe, shape: Shape, task: Task) -> None:
         n_prototypes = shape.n_classes * recipe.prototypes_per_class
         super().__init__(recipe, shape, task, recipe.parts + recipe.backgrounds, n_prototypes)
-        self.priors = Priors(shape.width, recipe.parts)
+        self.priors = Priors(shape.width, recipe.parts, shape.grid, recipe)
         self.scorer = (
-            PatchScorer(shape.width, shape.n_classes, recipe.clean)
+            PatchScorer(
+                shape.width,
+                shape.n_classes,
+                recipe.clean or recipe.evidence != "masks",
+            )
             if recipe.scores_patches
             else None
         )
@@ -110,21 +118,22 @@ class Grounded(PrototypeHead):
         recipe, changes = ground(recipe, features, device), dict[str, Any]()
         if recipe.clean or recipe.evidence == "patches":
             changes["parts"] = 1  # A finding is seldom large enough to have parts.
-        if features.encoding.tile:
-            changes["batch_size"] = max(8, TOKENS_PER_BATCH // features.grid.n_patches)
-        weights = recipe.loss_weights
-        if recipe.scores_patches:  # Its maps are the priors themselves, so need no holding to them.
+        weights = {t: w for t, w in recipe.loss_weights.items() if t not in PATCH_WEIGHTS}
+        if recipe.scores_patches:
+            # Its maps are the priors themselves, and its patches and parts each learn alone.
+            idle = [t for t in (*PRIOR_TERMS, "classification") if f"{t}_weight" not in given]
             added = {t: w for t, w in PATCH_WEIGHTS.items() if f"{t}_weight" not in given}
-            weights = {t: w for t, w in (weights | added).items() if t not in PRIOR_TERMS}
-        unused = [
-            t
-            for t in PATCH_WEIGHTS
-            if not recipe.scores_patches or (t == "sparsity" and not recipe.clean)
-        ]
-        weights = {term: weight for term, weight in weights.items() if term not in unused}
-        return replace(
-            recipe, loss_weights=weights, **{k: v for k, v in changes.items() if k not in given}
-        )
+            weights = {t: w for t, w in (recipe.loss_weights | added).items() if t not in idle}
+            if not recipe.clean:
+                weights.pop("sparsity", None)
+            if "epochs" not in given:
+                changes |= {"epochs": PATCH_EPOCHS, "min_steps": PATCH_STEPS}
+            if len(features.ids("train")) < SMALL_SET:
+                changes["batch_size"] = SMALL_BATCH
+        if features.encoding.tile:
+            changes["batch_size"] = max(4, TOKENS_PER_BATCH // features.grid.n_patches)
+        changes = {name: value for name, value in changes.items() if name not in given}
+        return replace(recipe, loss_weights=weights, **changes)
 
     def prepare(self, features: Features) -> None:
         recipe = self.recipe
@@ -133,9 +142,12 @@ class Grounded(PrototypeHead):
         if recipe.evidence == "patches" and recipe.parts == 1:
             self.priors.focus.zero_()  # Nothing else of the priors is used.
         else:
-            self.priors.fit(features, recipe)
+            self.priors.fit(features)
         if self.scorer:
-            self.scorer.fit(features, clean_ids(features, recipe.clean_class))
+            self.scorer.fit(
+                features,
+                clean_ids(features, recipe.clean_class) if recipe.clean else features.ids("train"),
+            )
 
     def forward(self, tokens: Tokens, cls: Float[Tensor, "batch width"]) -> HeadOutput:
         seen, n_backgrounds = self._look(tokens), self.recipe.backgrounds
@@ -174,7 +186,8 @@ class Grounded(PrototypeHead):
             **self.priors.terms(seen.maps[..., :n_parts], seen.prior, targets, self.clean),
         }
         if (scores := seen.scores) is not None:
-            terms["patch"] = lambda: errors(self._pool(scores), targets, 0).mean()
+            alone = self.task.combine(scores.pooled(), torch.zeros_like(targets), self.clean)
+            terms["patch"] = lambda: errors(alone, targets, 0).mean()
             terms["sparsity"] = lambda: losses.sparsity(self._any_finding(scores), scores.prior)
         return terms
 
@@ -183,29 +196,21 @@ class Grounded(PrototypeHead):
     ) -> Float[Tensor, "batch label patch"]:
         """Each patch's own score for the label, from the photo's lowest to its highest."""
         if self.scorer:
-            scores, within = self._score(tokens), torch.ones_like(output.evidence[:, None])
-            logits = scores.logits
-            if not self.recipe.clean:  # Only what sets a class apart from the others counts.
-                logits = (
-                    logits
-                    - logits.mean(1, keepdim=True) * (self.shape.n_classes > 1)
-                    + scores.prior[:, None]
-                )
+            logits, within = self._support(self._score(tokens)), torch.ones_like(output.evidence)
         else:
             similarity = self.prototype_similarity(F.normalize(tokens, dim=-1))
-            logits, within = self.by_class(similarity).logsumexp(-1).mT, output.evidence[:, None]
+            logits, within = self.by_class(similarity).logsumexp(-1).mT, output.evidence
             logits = logits - logits.mean(1, keepdim=True)
         chosen = logits.gather(1, labels[..., None].expand(-1, -1, logits.shape[2]))
         low, high = chosen.amin(-1, keepdim=True), chosen.amax(-1, keepdim=True)
-        return within * ((chosen - low) / (high - low).clamp_min(1e-6)).square()
+        return within[:, None] * ((chosen - low) / (high - low).clamp_min(1e-6)) ** 2
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        own = set(self.scorer.parameters()) if self.scorer else set()
-        return [
-            group | {"params": [p for p in group["params"] if (p in own) == is_own], "rate": rate}
-            for group in super().parameter_groups()
-            for is_own, rate in ((False, 1.0), (True, PATCH_RATE))
-        ]
+        own = list(self.scorer.parameters()) if self.scorer else []
+        groups = super().parameter_groups()
+        for group in groups:
+            group["params"] = [p for p in group["params"] if not any(p is q for q in own)]
+        return [*groups, {"params": own, "rate": PATCH_RATE, "weight_decay": PATCH_DECAY}]
 
     def _look(self, tokens: Tokens) -> _Seen:
         if not self.scorer:
@@ -216,7 +221,7 @@ class Grounded(PrototypeHead):
                 logits, votes, weights = self._vote(components[:, 0], maps.detach())
             return _Seen(logits, maps, votes, weights, components, prior, None)
         scores = self._score(tokens)
-        if self.recipe.clean or self.recipe.evidence == "patches":
+        if self.recipe.clean or self.recipe.evidence in ("patches", "subject"):
             evidence = self._peaks(scores).detach()
         else:
             evidence = self.priors.logit(tokens).sigmoid()
@@ -228,20 +233,24 @@ class Grounded(PrototypeHead):
         maps = torch.cat([prior, rest], -1)
         with full_precision(components):
             logits, votes, weights = self._vote(components[:, 0], maps)
-            logits = VOTE_SHARE * logits + self._pool(scores)
+            logits = self.task.combine(scores.pooled(), VOTE_SHARE * logits, self.clean)
         return _Seen(logits, maps, votes, weights, components, prior, scores)
 
     def _score(self, tokens: Tokens) -> PatchScores:
         assert self.scorer
         if self.recipe.evidence == "patches":
             return self.scorer(tokens, torch.zeros_like(tokens[..., 0], dtype=torch.float32))
-        return self.scorer(tokens, F.logsigmoid(self.priors.logit(tokens)))
+        prior = F.logsigmoid(self.priors.logit(tokens))
+        return self.scorer(
+            tokens, prior.clamp_min(-OFF_SUBJECT) if self.recipe.evidence == "subject" else prior
+        )
 
-    def _pool(self, scores: PatchScores) -> Float[Tensor, "batch class"]:
-        """No patch speaks for the clean class. It gains what the strongest finding lacks."""
-        pooled = scores.pooled()
-        strongest = pooled.masked_fill(self.clean, -1e4).amax(1, keepdim=True)
-        return torch.where(self.clean, -strongest, pooled)
+    def _support(self, scores: PatchScores) -> Float[Tensor, "batch class patch"]:
+        """Without clean photos, only what sets a class apart from the others counts."""
+        logits = scores.logits
+        if not self.recipe.clean and self.shape.n_classes > 1:
+            logits = logits - logits.mean(1, keepdim=True) + scores.prior[:, None]
+        return logits + SMOOTHING * self.shape.grid.blur(logits, 3)
 
     def _any_finding(self, scores: PatchScores) -> Float[Tensor, "batch patch"]:
         return scores.logits.masked_fill(self.clean[:, None], -1e4).logsumexp(1)
@@ -252,7 +261,7 @@ class Grounded(PrototypeHead):
         chosen = self.task.choose(self.task.activate(pooled)) | (
             pooled == pooled.amax(1, keepdim=True)
         )
-        return (peak_region(scores.logits + scores.prior[:, None]) * chosen[..., None]).amax(1)
+        return (peak_region(self._support(scores)) * chosen[..., None]).amax(1)
 
     def _components(self, tokens: Tokens, prior: Float[Tensor, "batch patch part"]) -> Components:
         evidence = prior.sum(-1)[:, None]

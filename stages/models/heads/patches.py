@@ -13,8 +13,10 @@ from stages.data.features import Features
 from stages.models.clean import MAX_TOKENS, Distance, Tokens
 
 HIDDEN = 128
-CENTRING = 0.5  # How much of a photo's mean token is taken off. Tokens carry their context.
-DISTANCE_GAIN = 4.0  # Logits for each unit of log squared distance from clean.
+CENTRING = 0.75  # How much of a photo's mean token is taken off. Tokens carry their context.
+CONTEXT_NOISE = 0.5  # In training, how much of another photo's is taken off too.
+DROPOUT = 0.3  # Of channels, alike in all of a photo's patches.
+DISTANCE_GAIN = 4.0  # Logits for each unit of log squared distance.
 
 
 class PatchScores(NamedTuple):
@@ -30,14 +32,15 @@ class PatchScorer(nn.Module):
     mean: Float[Tensor, " width"]
     std: Float[Tensor, " width"]
 
-    def __init__(self, width: int, n_classes: int, has_clean: bool) -> None:
+    def __init__(self, width: int, n_classes: int, has_distance: bool) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("std", torch.ones(width))
         self.hidden, self.classify = nn.Linear(width, HIDDEN), nn.Linear(HIDDEN, n_classes)
-        self.distance = Distance(width) if has_clean else None
+        self.distance = Distance(width) if has_distance else None
 
-    def fit(self, features: Features, clean: np.ndarray) -> None:
+    def fit(self, features: Features, ordinary: np.ndarray) -> None:
+        """Distances are from the images `ordinary`: the clean ones, or failing those, any."""
         device, limit = self.mean.device, max(8, MAX_TOKENS // features.grid.n_patches)
         tokens = features.tokens(features.ids("train")[: limit // 2], device)
         self.mean, self.std = tokens.mean((0, 1)), tokens.flatten(0, 1).std(0).clamp_min(1e-6)
@@ -45,18 +48,23 @@ class PatchScorer(nn.Module):
             views = features.manifest.views["train"][:2]
             self.distance.fit(
                 torch.cat(
-                    [features.tokens(clean[: limit // len(views)], device, view) for view in views]
+                    [
+                        features.tokens(ordinary[: limit // len(views)], device, view)
+                        for view in views
+                    ]
                 )
             )
 
     def forward(self, tokens: Tokens, prior: Float[Tensor, "batch patch"]) -> PatchScores:
-        # Standardising is folded into the first layer, which spares two passes over the tokens.
-        hidden = F.linear(tokens, (self.hidden.weight / self.std).to(tokens.dtype))
-        centre = F.linear(self.mean / self.std, self.hidden.weight)
-        shift = self.hidden.bias - torch.lerp(
-            centre.float(), hidden.mean(1, keepdim=True).float(), CENTRING
-        )
-        learnt = self.classify((hidden + shift.to(hidden.dtype)).relu()).mT.float()
+        # Standardising and dropout act on each photo's copy of the weights, not on its many tokens.
+        own = tokens.mean(1, keepdim=True).float() - self.mean
+        centre, weights = self.mean + CENTRING * own, (self.hidden.weight / self.std).T[None]
+        if self.training:
+            centre = centre + CONTEXT_NOISE * own.roll(1, 0)
+            weights = weights * F.dropout(torch.ones_like(own).mT, DROPOUT)
+        shift = self.hidden.bias - centre @ weights
+        hidden = (tokens @ weights.to(tokens.dtype) + shift.to(tokens.dtype)).relu()
+        learnt = self.classify(hidden).mT.float()
         if self.distance:
             distances = self.distance(tokens)
             prior = prior + DISTANCE_GAIN * (distances - distances.mean(1, keepdim=True))

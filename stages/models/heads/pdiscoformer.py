@@ -77,7 +77,9 @@ class PDiscoFormer(Head):
     def __init__(self, recipe: PDiscoRecipe, shape: Shape, task: Task) -> None:
         super().__init__(recipe, shape, task)
         self.n_parts = recipe.parts
-        self.priors = Priors(shape.width, recipe.parts) if recipe.is_grounded else None
+        self.priors = (
+            Priors(shape.width, recipe.parts, shape.grid, recipe) if recipe.is_grounded else None
+        )
         size = (recipe.parts + 1, shape.width)  # The background comes last.
         self.prototypes = nn.Parameter(torch.empty(size).uniform_(-1, 1) * shape.width**-0.5)
         self.modulate = nn.LayerNorm(list(size)) if recipe.layer_norm else _Scale(size)
@@ -99,7 +101,7 @@ class PDiscoFormer(Head):
         if self.recipe.clean_class is not None:
             self.clean[features.classes.index(self.recipe.clean_class)] = True
         if self.priors:
-            self.priors.fit(features, self.recipe)
+            self.priors.fit(features)
 
     def forward(self, tokens: Tokens, cls: Float[Tensor, "batch width"]) -> HeadOutput:
         output, _ = self._read(tokens)

@@ -2,7 +2,6 @@
 
 import json
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any, Literal

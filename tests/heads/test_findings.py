@@ -1,0 +1,78 @@
+"""Small findings, on drawn plates, with a real backbone."""
+
+import json
+import shutil
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pipeline
+from stages.data.datasets.demo.plates import KINDS, draw_plate
+
+NAMES = dict(zip(KINDS, "dcab", strict=True))  # No name hints at the clean class.
+
+
+@pytest.fixture(scope="module")
+def plates(tmp_path_factory):
+    """A cache of a user's table, in which training photos have masks too."""
+    with chdir(tmp_path_factory.mktemp("plates")):
+        lines = ["path,label,split,mask"]
+        for number, kind in enumerate(KINDS * 26):
+            photo, mask = draw_plate(kind, number)
+            photo.save(f"{number}.png"), mask.save(f"{number}-mask.png")
+            lines.append(
+                f"{number}.png,{NAMES[kind]},{'test' if number >= 80 else 'train'},{number}-mask.png"
+            )
+        Path("plates.csv").write_text("\n".join(lines))
+        return Path(pipeline.embed("plates.csv", views=0, probes=0)).absolute()
+
+
+def recipe(run):
+    return json.loads((run / "model.json").read_text())["recipe"]
+
+
+def test_the_default_finds_the_clean_class_and_points_at_the_defects(plates, capsys):
+    run = pipeline.fit_head(plates, masks=0)
+    assert "Taking 'b' for the clean class" in capsys.readouterr().err
+    metrics = pipeline.evaluate(run)
+    assert metrics["top1"] > 85 and metrics["pointing"] > 85 and metrics["clean_with_evidence"] < 20
+
+    pipeline.explain(run)
+    classifier = pipeline.Classifier.load(run)
+    photo, mask = draw_plate("rust", 1000)
+    found, clean = classifier.explain([photo.resize((576, 288)), draw_plate("sound", 1000)[0]])
+    peak = (
+        np.array(np.unravel_index(found.heatmap.argmax(), found.heatmap.shape))
+        / found.heatmap.shape
+    )
+    assert np.abs(peak - np.argwhere(mask).mean(0) / 288).max() < 0.06
+    assert 0 < (found.evidence > 0.5).mean() < 0.15
+    assert [(part.label, len(part.exemplars)) for part in found.parts] == [("a", 3)]
+    assert (clean.prediction.label, clean.parts, clean.evidence.max()) == ("b", [], 0)
+    assert clean.heatmap.max() < 0.5 < found.heatmap.max()
+
+
+def test_no_clean_class_is_found_among_defects_alone(plates):
+    folder = shutil.copytree(plates.parents[1], "copy")
+    table = Path(folder, "plates.csv")
+    table.write_text("\n".join(line for line in table.read_text().split("\n") if ",b," not in line))
+    cache = pipeline.embed(table, out=Path(folder, "features", plates.name), views=0, probes=0)
+    run = pipeline.fit_head(cache, masks=0)
+    assert recipe(run)["clean_class"] is None
+    assert pipeline.evaluate(run)["pointing"] > 50
+
+
+@pytest.mark.parametrize("head", ["comfe", "pdiscoformer"])
+def test_ten_masks_steer_the_evidence_without_a_clean_class(plates, head):
+    run = pipeline.fit_head(plates, head=head, masks=10, clean=False, parts=1, epochs=40)
+    assert (recipe(run)["evidence"], recipe(run)["masks"]) == ("masks", 10)
+    assert pipeline.evaluate(run)["pointing"] > 75
+
+
+def test_users_masks_are_used_unasked_and_a_named_clean_class_overrides(plates):
+    settled = recipe(pipeline.fit_head(plates, clean_class="d", epochs=1))
+    assert (settled["clean_class"], settled["evidence"]) == ("d", "masks")
+    with pytest.raises(pipeline.PipelineError, match="is not a class. There are a, b, c, d"):
+        pipeline.fit_head(plates, clean_class="sound")
