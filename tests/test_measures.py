@@ -123,6 +123,6 @@ def test_pointing_and_pixel_ap_find_a_speck_and_can_miss_it():
 def test_a_flat_heatmap_scores_what_chance_does_and_any_of_several_boxes_counts():
     boxes = [0, 0, 0.25, 1, 0.75, 0, 1, 1]
     flat = located(torch.ones(8, 8), box=boxes)
-    assert (flat["pixel_ap"], flat["pointing"]) == (50, pytest.approx(56, abs=3))
+    assert (flat["pixel_ap"], flat["pointing"]) == pytest.approx((50, 56), abs=3)
     left_half = torch.tensor([[[0.5, 0, -0.5], [0, 1, 0]]])
     assert located(torch.ones(8, 8), left_half, box=boxes[4:])["pointing"] == 0

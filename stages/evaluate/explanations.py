@@ -56,7 +56,7 @@ class Measures:
         for at, shares in self._truth.regions(ids, whole, fine).items():
             if (largest := float(shares.nan_to_num().max())) > 0:
                 known, marked = shares.isfinite(), shares >= min(0.5, largest)
-                peaks = places[values[at] == values[at].max()]
+                peaks = places[values[at] >= values[at].max() * (1 - 1e-6)]
                 gaps, _ = KDTree(places[marked], 256, balanced_tree=False).query(peaks)
                 precision = average_precision(values[at, known].numpy(), marked[known].numpy())
                 self._hits["pointing"] += float(np.mean(gaps <= POINTING_REACH))

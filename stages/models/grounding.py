@@ -22,9 +22,11 @@ SOURCES = {
     "object": "the regions that give the class when the backbone sees nothing else",
     "subject": "the region that each photo is of",
     "texture": "the whole photo",
-    "patches": "the patches that score highest for a class",
+    "patches": "the patches that stand out and score highest for a class",
+    "labels": "the patches that score highest for each label",
     "masks": "what is like the regions that you marked",
 }
+WITHOUT_PRIOR = ("patches", "labels")  # These are learnt in training alone.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,9 +116,9 @@ def _source(features: Features, has_clean: bool, n_masks: int) -> tuple[str, str
     if n_masks:
         return "masks", f"in {n_masks:,} training photo(s). --masks 0 leaves those out"
     if has_clean:
-        return "patches", "and are least like clean photos"
+        return "patches", "since there are clean photos to compare them with"
     if features.has_several_labels:
-        return "patches", "since photos have several labels"
+        return "labels", "since photos have several"
     if not has_probes(features):
         return "patches", "since the cache has no region probes"
     probes = Probes(features)

@@ -17,7 +17,7 @@ from stages.images.views import EVAL
 from stages.kmeans import kmeans
 from stages.models import losses
 from stages.models.clean import Distance
-from stages.models.grounding import GroundedRecipe, clean_ids, has_probes, marked_ids
+from stages.models.grounding import WITHOUT_PRIOR, GroundedRecipe, clean_ids, has_probes, marked_ids
 from stages.models.regions import Probes
 
 PRIOR_TERMS = ("evidence", "part_prior")
@@ -91,7 +91,7 @@ class Priors(nn.Module):
                 self.focus.fill_(probes.focus(self._regions(features, probes)))
         elif recipe.evidence == "patches" and recipe.clean:
             tokens = self._fit_to_distances(features, limit)
-        elif recipe.evidence in ("texture", "patches"):
+        elif recipe.evidence in ("texture", *WITHOUT_PRIOR):
             tokens = features.tokens(features.ids("train")[:limit], self.bias.device)
             self.bias.fill_(CERTAIN)
         elif probes:

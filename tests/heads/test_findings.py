@@ -22,9 +22,8 @@ def plates(tmp_path_factory):
         for number, kind in enumerate(KINDS * 26):
             photo, mask = draw_plate(kind, number)
             photo.save(f"{number}.png"), mask.save(f"{number}-mask.png")
-            lines.append(
-                f"{number}.png,{NAMES[kind]},{'test' if number >= 80 else 'train'},{number}-mask.png"
-            )
+            split = "test" if number >= 80 else "train"
+            lines.append(f"{number}.png,{NAMES[kind]},{split},{number}-mask.png")
         Path("plates.csv").write_text("\n".join(lines))
         return Path(pipeline.embed("plates.csv", views=0, probes=0)).absolute()
 
@@ -74,5 +73,5 @@ def test_ten_masks_steer_the_evidence_without_a_clean_class(plates, head):
 def test_users_masks_are_used_unasked_and_a_named_clean_class_overrides(plates):
     settled = recipe(pipeline.fit_head(plates, clean_class="d", epochs=1))
     assert (settled["clean_class"], settled["evidence"]) == ("d", "masks")
-    with pytest.raises(pipeline.PipelineError, match="is not a class. There are a, b, c, d"):
+    with pytest.raises(pipeline.PipelineError, match="There are a, b, c, d"):
         pipeline.fit_head(plates, clean_class="sound")

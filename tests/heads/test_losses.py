@@ -147,7 +147,7 @@ def test_grounded_with_patch_scores(views):
     for buffer in (scorer.mean, scorer.distance.mean, scorer.distance.whitening):
         buffer.normal_()
     scorer.std.uniform_(1, 2)
-    x = (z - (array(scorer.mean) + z.mean(1, keepdims=True)) / 2) / array(scorer.std)
+    x = (z - 0.25 * array(scorer.mean) - 0.75 * z.mean(1, keepdims=True)) / array(scorer.std)
     learnt = array(scorer.classify(scorer.hidden(torch.tensor(x).float()).relu()))[..., 1:]
     white = (z - array(scorer.distance.mean)) @ array(scorer.distance.whitening)
     distances = np.log(np.square(white).sum(-1))

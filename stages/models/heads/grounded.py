@@ -9,9 +9,10 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cache.errors import PipelineError
 from stages.data.features import Features, Views
 from stages.models import losses
-from stages.models.grounding import GroundedRecipe, clean_ids, ground
+from stages.models.grounding import WITHOUT_PRIOR, GroundedRecipe, clean_ids, ground
 from stages.models.heads import register
 from stages.models.heads.base import HeadOutput, Shape, Tokens, full_precision
 from stages.models.heads.decoder import FoldedLayer
@@ -25,7 +26,7 @@ from stages.settings import setting
 QUERY_SCALE = 0.3
 PROTOTYPE_SCALE = 0.2  # Only their direction counts, and short ones turn faster.
 FAINTEST = 1e-6
-PATCH_WEIGHTS = {"patch": 1.0, "sparsity": 1.0}
+PATCH_TERMS = ("patch", "sparsity")
 PATCH_RATE, PATCH_DECAY = 2.0, 2.0  # The scorer's rate against the rest's, and its weight decay.
 PATCH_EPOCHS, PATCH_STEPS = 5, 300
 OFF_SUBJECT = 3.0  # The most logits that a patch loses for lying off the photo's subject.
@@ -79,7 +80,7 @@ class _Seen(NamedTuple):
 class Grounded(PrototypeHead):
     """The first `parts` components are parts of the object, and vote. The rest are background."""
 
-    TERMS = (*GROUNDED.loss_weights, *PATCH_WEIGHTS, "consistency", "cluster", "contrast")
+    TERMS = (*GROUNDED.loss_weights, *PATCH_TERMS, "consistency", "cluster", "contrast")
     PAIRED_TERMS = ("consistency",)
     recipe: GroundedComFeRecipe
 
@@ -87,12 +88,9 @@ class Grounded(PrototypeHead):
         n_prototypes = shape.n_classes * recipe.prototypes_per_class
         super().__init__(recipe, shape, task, recipe.parts + recipe.backgrounds, n_prototypes)
         self.priors = Priors(shape.width, recipe.parts, shape.grid, recipe)
+        is_relative = recipe.clean or recipe.evidence not in ("masks", "labels")
         self.scorer = (
-            PatchScorer(
-                shape.width,
-                shape.n_classes,
-                recipe.clean or recipe.evidence != "masks",
-            )
+            PatchScorer(shape.width, shape.n_classes, is_relative)
             if recipe.scores_patches
             else None
         )
@@ -116,16 +114,21 @@ class Grounded(PrototypeHead):
         device: torch.device,
     ) -> GroundedComFeRecipe:
         recipe, changes = ground(recipe, features, device), dict[str, Any]()
-        if recipe.clean or recipe.evidence == "patches":
+        if recipe.clean or recipe.evidence in WITHOUT_PRIOR:
             changes["parts"] = 1  # A finding is seldom large enough to have parts.
-        weights = {t: w for t, w in recipe.loss_weights.items() if t not in PATCH_WEIGHTS}
+        weights = recipe.loss_weights
+        offered = {"patch": recipe.scores_patches, "sparsity": recipe.clean}
+        if idle := [term for term in offered if term in weights and not offered[term]]:
+            raise PipelineError(
+                f"--{idle[0]}-weight does not apply to this evidence. Leave it out."
+            )
         if recipe.scores_patches:
             # Its maps are the priors themselves, and its patches and parts each learn alone.
-            idle = [t for t in (*PRIOR_TERMS, "classification") if f"{t}_weight" not in given]
-            added = {t: w for t, w in PATCH_WEIGHTS.items() if f"{t}_weight" not in given}
-            weights = {t: w for t, w in (recipe.loss_weights | added).items() if t not in idle}
-            if not recipe.clean:
-                weights.pop("sparsity", None)
+            defaults = dict.fromkeys((*PRIOR_TERMS, "classification"), 0.0) | {
+                t: float(on) for t, on in offered.items()
+            }
+            weights = weights | {t: w for t, w in defaults.items() if f"{t}_weight" not in given}
+            weights = {term: weight for term, weight in weights.items() if weight}
             if "epochs" not in given:
                 changes |= {"epochs": PATCH_EPOCHS, "min_steps": PATCH_STEPS}
             if len(features.ids("train")) < SMALL_SET:
@@ -139,7 +142,7 @@ class Grounded(PrototypeHead):
         recipe = self.recipe
         if recipe.clean_class is not None:
             self.clean[features.classes.index(recipe.clean_class)] = True
-        if recipe.evidence == "patches" and recipe.parts == 1:
+        if recipe.evidence in WITHOUT_PRIOR and recipe.parts == 1:
             self.priors.focus.zero_()  # Nothing else of the priors is used.
         else:
             self.priors.fit(features)
@@ -221,7 +224,7 @@ class Grounded(PrototypeHead):
                 logits, votes, weights = self._vote(components[:, 0], maps.detach())
             return _Seen(logits, maps, votes, weights, components, prior, None)
         scores = self._score(tokens)
-        if self.recipe.clean or self.recipe.evidence in ("patches", "subject"):
+        if self.recipe.clean or self.recipe.evidence in (*WITHOUT_PRIOR, "subject"):
             evidence = self._peaks(scores).detach()
         else:
             evidence = self.priors.logit(tokens).sigmoid()
@@ -238,7 +241,7 @@ class Grounded(PrototypeHead):
 
     def _score(self, tokens: Tokens) -> PatchScores:
         assert self.scorer
-        if self.recipe.evidence == "patches":
+        if self.recipe.evidence in WITHOUT_PRIOR:
             return self.scorer(tokens, torch.zeros_like(tokens[..., 0], dtype=torch.float32))
         prior = F.logsigmoid(self.priors.logit(tokens))
         return self.scorer(

@@ -32,12 +32,13 @@ class PatchScorer(nn.Module):
     mean: Float[Tensor, " width"]
     std: Float[Tensor, " width"]
 
-    def __init__(self, width: int, n_classes: int, has_distance: bool) -> None:
+    def __init__(self, width: int, n_classes: int, is_relative: bool) -> None:
+        """A relative scorer looks for what stands out from the rest of its photo."""
         super().__init__()
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("std", torch.ones(width))
         self.hidden, self.classify = nn.Linear(width, HIDDEN), nn.Linear(HIDDEN, n_classes)
-        self.distance = Distance(width) if has_distance else None
+        self.distance = Distance(width) if is_relative else None
 
     def fit(self, features: Features, ordinary: np.ndarray) -> None:
         """Distances are from the images `ordinary`: the clean ones, or failing those, any."""
@@ -57,15 +58,19 @@ class PatchScorer(nn.Module):
 
     def forward(self, tokens: Tokens, prior: Float[Tensor, "batch patch"]) -> PatchScores:
         # Standardising and dropout act on each photo's copy of the weights, not on its many tokens.
-        own = tokens.mean(1, keepdim=True).float() - self.mean
-        centre, weights = self.mean + CENTRING * own, (self.hidden.weight / self.std).T[None]
+        weights = (self.hidden.weight / self.std).T[None]
         if self.training:
-            centre = centre + CONTEXT_NOISE * own.roll(1, 0)
-            weights = weights * F.dropout(torch.ones_like(own).mT, DROPOUT)
-        shift = self.hidden.bias - centre @ weights
-        hidden = (tokens @ weights.to(tokens.dtype) + shift.to(tokens.dtype)).relu()
-        learnt = self.classify(hidden).mT.float()
+            weights = weights * F.dropout(
+                torch.ones_like(tokens[:, :1].mT, dtype=torch.float32), DROPOUT
+            )
+        centre, distances = self.mean, torch.zeros_like(prior)
         if self.distance:
+            context = tokens.mean(1, keepdim=True).float() - self.mean
+            centre = (
+                centre + CENTRING * context + CONTEXT_NOISE * self.training * context.roll(1, 0)
+            )
             distances = self.distance(tokens)
-            prior = prior + DISTANCE_GAIN * (distances - distances.mean(1, keepdim=True))
-        return PatchScores(learnt + prior[:, None], prior)
+        shift = self.hidden.bias - centre.view(-1, 1, len(self.mean)) @ weights
+        hidden = (tokens @ weights.to(tokens.dtype) + shift.to(tokens.dtype)).relu()
+        prior = prior + DISTANCE_GAIN * (distances - distances.mean(1, keepdim=True))
+        return PatchScores(self.classify(hidden).mT.float() + prior[:, None], prior)
