@@ -45,9 +45,7 @@ class Suspects:
             rivals = inference.probabilities.cpu().scatter(1, labels, -1).argmax(1)
             without_it = F.cosine_similarity(vectors, self._sums[labels[:, 0]] - vectors)
             is_given = torch.from_numpy(self._sets[ids]).eq(rivals[:, None]).any(1)
-            agreed = (
-                ~is_given & (vectors @ means.T).scatter(1, labels, without_it[:, None]).argmax(1)
-                == rivals
-            )
+            nearest = (vectors @ means.T).scatter(1, labels, without_it[:, None]).argmax(1)
+            agreed = (nearest == rivals) & ~is_given
             found += map(Suspect, ids[agreed.numpy()].tolist(), rivals[agreed].tolist())
         return sorted(found, key=lambda suspect: self._belief[suspect.id])

@@ -13,7 +13,8 @@ from stages.models.metrics import auroc
 
 SHRINKAGE = 0.3  # Of the mean variance, added along every direction.
 MAX_TOKENS = 2**16  # That a Gaussian is fitted to.
-SEARCH_TOKENS, SEARCH_PHOTOS = 2**17, (8, 64)  # In all classes together, and of each class.
+SEARCH_PHOTOS, MIN_OF_EACH, MAX_OF_EACH = 512, 8, 64
+SEARCH_TOKENS = 2**18  # Of one class, at most.
 MIN_PHOTOS, N_RIVALS = 4, 8
 PEAK_PATCHES = 4
 SIGNIFICANCE = 0.025  # The chance of finding a clean class where there is none.
@@ -33,7 +34,7 @@ class Distance(nn.Module):
         self.register_buffer("whitening", torch.eye(width))
 
     def fit(self, tokens: Tokens) -> Self:
-        points = tokens.flatten(0, 1)
+        points = tokens.flatten(0, 1)[:: 1 + (tokens[..., 0].numel() - 1) // MAX_TOKENS]
         self.mean = points.mean(0)
         covariance = torch.cov(points.T).cpu()
         covariance.diagonal().add_(SHRINKAGE * covariance.diagonal().mean() + 1e-8)
@@ -52,47 +53,74 @@ def find_clean_class(features: Features, device: torch.device) -> int | None:
     """Find the class against which other photos have a spot that stands out, and not the reverse.
 
     A spot's height is measured within its photo. That ignores what differs all over, such as the
-    species of a bird or the grain of a texture.
+    species of a bird or the grain of a texture. No photo is judged by a Gaussian fitted to it.
     """
-    ids, labels = features.ids("train"), features.labels(features.classes)
-    n_classes, grid = len(features.classes), features.grid
-    limit = int(np.clip(SEARCH_TOKENS // grid.n_patches // n_classes, *SEARCH_PHOTOS))
+    labels, n_classes = features.labels(features.classes), len(features.classes)
+    limit = min(SEARCH_PHOTOS // n_classes, SEARCH_TOKENS // features.grid.n_patches, MAX_OF_EACH)
+    limit = max(limit, MIN_OF_EACH)
+    ids = features.ids("train")
     ids = features.some_of_each_class(ids[labels[ids] < n_classes], limit)
     ids = ids[np.argsort(places_in_class(labels[ids]), kind="stable")]  # Each class in turn.
     groups = features.images["group"].fill_null("").to_numpy()
-    members = {c: ids[labels[ids] == c] for c in np.unique(labels[ids]).tolist()}
-    members = {c: own[np.argsort(groups[own], kind="stable")] for c, own in members.items()}
-    members = {c: own for c, own in members.items() if len(own) >= MIN_PHOTOS}
-    if not members or n_classes < 2:
-        return None
-    pool = ids[: max(2 * limit, SEARCH_PHOTOS[1] // 2)]
+
+    def in_groups(ids: np.ndarray) -> np.ndarray:
+        """In this order, halving them parts no group but one."""
+        return ids[np.argsort(groups[ids], kind="stable")]
+
+    pool = in_groups(ids[: 2 * max(limit, min(n_classes, 2 * MIN_OF_EACH))])
     shared = features.tokens(pool, device)
-
-    def stands_out(reference: int, strangers: Tokens) -> float:
-        """How often a stranger's spot is higher than that of a held-out photo of the reference."""
-        first, second = features.tokens(members[reference], device).chunk(2)
-        own, theirs = [], []
-        for fitted, held_out, tested in zip(
-            (first, second), (second, first), strangers.chunk(2), strict=False
-        ):
-            distance = Distance(features.width).fit(fitted)
-            own.append(_spot(distance(held_out)))
-            theirs.append(_spot(distance(tested)))
-        return auroc(np.concatenate(own), np.concatenate(theirs))
-
-    margins = {}
-    for label, own in members.items():
-        others = shared[labels[pool] != label]
-        error = np.sqrt((len(own) + len(others) + 1) / (12 * len(own) * len(others)))
-        margins[label] = (stands_out(label, others) - 0.5) / error
-    best = max(margins, key=margins.__getitem__)
-    if margins[best] < NormalDist().inv_cdf(1 - SIGNIFICANCE / len(members)):
+    members = {label: in_groups(ids[labels[ids] == label]) for label in range(n_classes)}
+    tested = [c for c in members if min(len(members[c]), (labels[pool] != c).sum()) >= MIN_PHOTOS]
+    if not tested:
         return None
-    candidates = features.tokens(members[best], device)
-    reverse = [stands_out(c, candidates) for c in [c for c in members if c != best][:N_RIVALS]]
-    return best if not reverse or np.mean(reverse) < 0.5 else None
+
+    def own_and_others(label: int) -> tuple[Tokens, Tokens]:
+        return features.tokens(members[label], device), shared[labels[pool] != label]
+
+    scores = {label: _stands_out(*own_and_others(label)) for label in tested}
+    best, bar = (
+        max(tested, key=scores.__getitem__),
+        NormalDist().inv_cdf(1 - SIGNIFICANCE / len(tested)),
+    )
+    own, others = own_and_others(best)
+    if scores[best] < bar or _has_a_mark(own, others) > bar:
+        return None
+    rivals = [label for label in tested if label != best][:N_RIVALS]
+    reverse = sum(_stands_out(features.tokens(members[label], device), own) for label in rivals)
+    return best if reverse <= 0 else None
 
 
-def _spot(distances: Float[Tensor, "batch patch"]) -> Float[np.ndarray, " batch"]:
-    peak = distances.topk(PEAK_PATCHES).values.mean(1)
-    return (peak - distances.quantile(0.25, dim=1)).cpu().numpy()
+def _stands_out(own: Tokens, strangers: Tokens) -> float:
+    """How surely strangers have higher spots than a class's own photos, against that class."""
+    ours, theirs = [], []
+    for (fitted, held_out), (_, tested) in zip(_halves(own), _halves(strangers), strict=True):
+        distance = Distance(own.shape[2]).fit(fitted)
+        ours.append(_spot(distance(held_out)))
+        theirs.append(_spot(distance(tested)))
+    return _z_score(ours, theirs)
+
+
+def _has_a_mark(own: Tokens, strangers: Tokens) -> float:
+    """How surely a class's photos have a spot that it alone explains, as a mild defect does."""
+    ours, theirs = [], []
+    for (fitted, held_out), (rest, tested) in zip(_halves(own), _halves(strangers), strict=True):
+        near, far = (Distance(own.shape[2]).fit(tokens) for tokens in (fitted, rest))
+        ours.append(_spot(far(held_out).exp() - near(held_out).exp()))
+        theirs.append(_spot(far(tested).exp() - near(tested).exp()))
+    return _z_score(theirs, ours)
+
+
+def _halves(tokens: Tokens) -> list[tuple[Tokens, Tokens]]:
+    first, second = tokens.chunk(2)
+    return [(first, second), (second, first)]
+
+
+def _spot(values: Float[Tensor, "batch patch"]) -> Float[np.ndarray, " batch"]:
+    return (values.topk(PEAK_PATCHES).values.mean(1) - values.quantile(0.25, dim=1)).cpu().numpy()
+
+
+def _z_score(low: list[np.ndarray], high: list[np.ndarray]) -> float:
+    """Of Mann and Whitney's test."""
+    first, second = np.concatenate(low), np.concatenate(high)
+    error = np.sqrt((len(first) + len(second) + 1) / (12 * len(first) * len(second)))
+    return (auroc(first, second) - 0.5) / error

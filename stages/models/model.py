@@ -106,7 +106,7 @@ class Model(nn.Module):
             labels = inference.output.logits.masked_fill(self.head.clean, -torch.inf).argmax(
                 1, keepdim=True
             )
-        strength = findings.sum(1).clamp(1e-6, 1)[:, None, None]
+        strength = findings.sum(1).clamp(1e-6, 1.0)[:, None, None]
         return strength * self.head.heatmaps(inference.tokens, inference.output, labels)
 
     @torch.no_grad()

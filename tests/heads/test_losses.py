@@ -155,7 +155,7 @@ def test_grounded_with_patch_scores(views):
     scores = learnt + 4 * distances[..., None]
     logits = np.pad(logsumexp(scores, 1) - np.log(SIDE**2), [(0, 0), (1, 0)])
     expected = {
-        "patch": cross_entropy(logits + np.log([2, 1, 1]), LABELS).mean(),
+        "patch": cross_entropy(logits + np.log([4, 1, 1]), LABELS).mean(),
         "sparsity": np.logaddexp(0, logsumexp(scores, -1))[distances < 0].mean(),
     }
     assert_terms(head, views, expected)

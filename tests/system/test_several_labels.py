@@ -18,7 +18,8 @@ from tests import tiny
 
 def draw(labels, seed):
     """A disc for each label, from the left."""
-    frame = Image.new("RGB", (240, 120), "grey")
+    blotches = np.random.default_rng(seed).integers(60, 200, (6, 12), np.uint8)
+    frame = Image.fromarray(blotches).resize((240, 120), Image.Resampling.BICUBIC).convert("RGB")
     for place, label in enumerate(labels):
         frame.paste(tiny.draw_photo(label, seed).resize((120, 120)), (120 * place, 0))
     return frame

@@ -134,7 +134,8 @@ class Grounded(PrototypeHead):
             if len(features.ids("train")) < SMALL_SET:
                 changes["batch_size"] = SMALL_BATCH
         if features.encoding.tile:
-            changes["batch_size"] = max(4, TOKENS_PER_BATCH // features.grid.n_patches)
+            fitting = max(4, TOKENS_PER_BATCH // features.grid.n_patches)
+            changes["batch_size"] = min(changes.get("batch_size", recipe.batch_size), fitting)
         changes = {name: value for name, value in changes.items() if name not in given}
         return replace(recipe, loss_weights=weights, **changes)
 
