@@ -24,7 +24,8 @@ from stages.images.encoding import Encoding
 from stages.images.pixels import PhotoBatch
 from stages.images.views import EVAL, REGIONS, plan_view
 
-VIEWS_TO_REPAY_COMPILING = 1_000_000  # Of ViT-S at 224 px.
+VIEWS_TO_REPAY_COMPILING = 2_000_000  # Of ViT-S at 224 px. On an H200, 24 s to save 11 µs each.
+VIEWS_TO_REPAY_PROCESSES = 4_000
 
 Advance = Callable[[int], object]
 ByView = dict[str, Arrays]
@@ -68,7 +69,9 @@ class Embedder:
             cost = patches.shape[1] * patches.shape[2] ** 2 / (256 * 384**2)
             repays = setup.n_views * cost >= VIEWS_TO_REPAY_COMPILING
             self._backbone.speed_up(compile=repays and can_compile(device))
-        self._loader = Loader(self._encoding)
+        self._loader = Loader(
+            self._encoding, device.type != "cpu" and setup.n_views >= VIEWS_TO_REPAY_PROCESSES
+        )
         # On a CPU, a core to each batch is a quarter faster than all cores on each operation.
         self._device_threads = single_core_threads(
             torch.get_num_threads() if device.type == "cpu" else 1

@@ -1,76 +1,75 @@
-"""Read and decode photos on the CPU's cores.
+"""Decode photos on all of the CPU's cores.
 
-nvJPEG is not used. Its pixels need not be Pillow's, which `predict` sees, and torchvision lets it
-write to memory that queued kernels have yet to read (pytorch/vision pull request 9606).
+Threads spend most of their time queueing for Python's lock, and cannot feed a GPU. Processes can.
 """
 
-import warnings
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+import multiprocessing
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import numpy as np
 import torch
 from joblib import cpu_count
-from torchvision.io import ImageReadMode, decode_jpeg
+from joblib.externals import loky
 
 from cache.errors import PipelineError
-from stages.images.decode import Unreadable, is_plain_jpeg
+from stages.embed.decoders import Sizes, decode_photo, decode_to_file
 from stages.images.encoding import Encoding
-from stages.images.keys import is_key_of
-from stages.images.pixels import Picture, kept_size, working_size
+from stages.images.pixels import Picture
 
-MAX_THREADS = 16
+MAX_DECODERS = 16
+SHARES_PER_BATCH = 8
+IDLE_SECONDS = 20  # After this a process ends, even if its parent was killed.
 
 
 class Loader:
-    def __init__(self, encoding: Encoding) -> None:
-        self._encoding, self._short_side = encoding, min(working_size(encoding))
-        self._n_threads = min(MAX_THREADS, cpu_count())
-        self._pool = ThreadPoolExecutor(self._n_threads)
-        warnings.filterwarnings("ignore", ".*image decoding and encoding", DeprecationWarning)
+    def __init__(self, encoding: Encoding, in_processes: bool) -> None:
+        self._encoding, self._resources = encoding, ExitStack()
+        self._scratch: Path | None = None
+        n_decoders = min(MAX_DECODERS, cpu_count())
+        if in_processes and not multiprocessing.current_process().daemon:  # It may have none.
+            self._scratch = Path(self._resources.enter_context(TemporaryDirectory()))
+            # Unlike the standard library's, these need no `__main__` guard in the user's script.
+            self._pool = loky.ProcessPoolExecutor(
+                n_decoders, timeout=IDLE_SECONDS, env={"OMP_NUM_THREADS": "1"}
+            )
+        else:
+            self._pool = ThreadPoolExecutor(n_decoders)
+        self._resources.enter_context(self._pool)
 
     def load(self, paths: Sequence[Path], keys: Sequence[str]) -> list[Picture]:
-        step = -(-len(keys) // self._n_threads)
-
-        def share(start: int) -> list[Picture]:
-            rows = slice(start, start + step)
-            return list(map(self._load_quickly, paths[rows], keys[rows]))
-
-        shares = self._pool.map(share, range(0, len(keys), step))
-        return [picture for pictures in shares for picture in pictures]
+        if self._scratch is None:
+            return list(self._pool.map(self.load_plainly, paths, keys))
+        step = -(-len(keys) // SHARES_PER_BATCH)
+        try:
+            shares = {}
+            for rows in (slice(start, start + step) for start in range(0, len(keys), step)):
+                file = self._scratch / uuid.uuid4().hex
+                arguments = paths[rows], keys[rows], self._encoding, file
+                shares[file] = self._pool.submit(decode_to_file, *arguments)
+            return [p for file, share in shares.items() for p in _collect(file, share.result())]
+        except (BrokenExecutor, OSError) as error:
+            raise PipelineError(
+                f"A decoding process failed ({type(error).__name__}). Free some memory, and some "
+                f"space in {self._scratch.parent}, then run the same command again."
+            ) from error
 
     def load_plainly(self, path: Path, key: str) -> Picture:
-        return self._decode(path, _read_unchanged(path, key))
+        return Picture.of(decode_photo(path, key, self._encoding))
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
-
-    def _load_quickly(self, path: Path, key: str) -> Picture:
-        """torchvision gives Pillow's pixels, and holds Python's lock for less of the time."""
-        data = _read_unchanged(path, key)
-        if is_plain_jpeg(data, self._short_side):
-            with suppress(RuntimeError):  # Pillow forgives more, or else gives the reason.
-                file = torch.frombuffer(bytearray(data), dtype=torch.uint8)
-                pixels = decode_jpeg(file, ImageReadMode.RGB)
-                size = pixels.shape[2], pixels.shape[1]
-                if kept_size(size, self._encoding) == size:
-                    return Picture(pixels, size)
-        return self._decode(path, data)
-
-    def _decode(self, path: Path, data: bytes) -> Picture:
-        try:
-            return Picture.load(data, self._encoding)
-        except Unreadable as error:
-            raise PipelineError(f"{path} cannot be read: {error}. Remove it.") from error
+        self._resources.close()
 
 
-def _read_unchanged(path: Path, key: str) -> bytes:
-    with suppress(OSError):
-        data = path.read_bytes()
-        if is_key_of(key, data):
-            return data
-    raise PipelineError(
-        f"{path} changed or went missing during the run. Run the same command again; a cluster's "
-        "workers must see the photos at this path."
-    )
+def _collect(file: Path, sizes: Sequence[Sizes]) -> Iterator[Picture]:
+    data, start = np.fromfile(file, np.uint8), 0
+    file.unlink()
+    for (width, height), size in sizes:
+        stop = start + 3 * width * height
+        pixels = data[start:stop].reshape(height, width, 3).transpose(2, 0, 1)
+        yield Picture(torch.from_numpy(pixels), size)
+        start = stop

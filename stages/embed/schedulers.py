@@ -67,6 +67,7 @@ def local_cluster(n_workers: int) -> Iterator["Client"]:
     Subprocesses, unlike spawned ones, need no `__main__` guard in the user's script. A scheduler
     runs whatever it is sent, so a throwaway certificate keeps out the machine's other users.
     """
+    import dask
     from distributed import Client, Scheduler, Security, SpecCluster
     from distributed.deploy.subprocess import SubprocessWorker
 
@@ -93,6 +94,7 @@ def local_cluster(n_workers: int) -> Iterator["Client"]:
         options = local | {"port": 0, "dashboard": False, "security": security}
         scheduler = {"cls": Scheduler, "options": options}
         with (
+            dask.config.set({"distributed.worker.daemon": False}),  # They start decoders.
             SpecCluster(
                 workers, scheduler, security=security, silence_logs=logging.ERROR
             ) as cluster,

@@ -13,7 +13,7 @@ from stages.devices import Graphed, can_compile, has_bf16, or_eagerly
 from stages.fit_head.processes import average, can_capture
 from stages.models.heads.base import Head
 
-IMAGES_TO_REPAY_COMPILING = 1_280_000
+IMAGES_TO_REPAY_COMPILING = 4_000_000  # On an H200, 100 s of steps; compiling took over 40 s.
 EAGER_STEPS = 3  # A graph can be captured once the optimiser's state and all kernels exist.
 
 Batch = Mapping[str, Tensor]

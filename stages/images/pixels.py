@@ -8,19 +8,16 @@ from typing import Self
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, UInt8
-from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
 from stages.devices import upload
-from stages.images.decode import Source, decode_for
+from stages.images.decode import Decoded, Source
 from stages.images.encoding import Encoding, Size
 from stages.images.geometry import Grid, centres
-from stages.images.views import MIN_AREA, WIDEST_ASPECT, ViewPlan
+from stages.images.views import ViewPlan
+from stages.images.working import working_copy
 
-WORKING_SCALE = 512 / 224  # Photos are first reduced to this many views a side.
-TILED_SCALE = (WIDEST_ASPECT / MIN_AREA) ** 0.5  # Just enough for the narrowest random crop.
-MAX_STRETCH = 16  # A thin strip's long side is reduced to this many working sides.
 PIXELS_AT_ONCE = 2**25
 MAX_PADDING = 4  # The most that a canvas may take, as a multiple of its photos' own pixels.
 LUMA = (0.299, 0.587, 0.114)
@@ -33,26 +30,12 @@ class Picture:
 
     @classmethod
     def load(cls, source: Source, encoding: Encoding) -> Self:
-        decoded = decode_for(source, encoding, max(working_size(encoding)))
-        image = decoded.image
-        if (size := kept_size(image.size, encoding)) != image.size:
-            image = image.resize(size, Image.Resampling.BICUBIC)
-        pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)
+        return cls.of(working_copy(source, encoding))
+
+    @classmethod
+    def of(cls, decoded: Decoded) -> Self:
+        pixels = torch.from_numpy(np.array(decoded.image)).permute(2, 0, 1)
         return cls(pixels, (decoded.width, decoded.height))
-
-
-def working_size(encoding: Encoding) -> Size:
-    """How many pixels a photo needs on each axis for any of its views."""
-    scale = TILED_SCALE if encoding.tile else WORKING_SCALE
-    return Size(*(round(side * scale) for side in encoding.size))
-
-
-def kept_size(size: tuple[int, int], encoding: Encoding) -> tuple[int, int]:
-    """Reduce a picture until one axis has no pixels to spare."""
-    sides = list(zip(size, working_size(encoding), strict=True))
-    scale = min(1, max(needed / side for side, needed in sides))
-    width, height = (min(round(side * scale), MAX_STRETCH * needed) for side, needed in sides)
-    return width, height
 
 
 class PhotoBatch:

@@ -1,25 +1,30 @@
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
 import torch
 
+from pipeline import PipelineError
 from stages.embed.loader import Loader
 from stages.images.keys import content_hash
+from stages.images.pixels import Picture
 from tests import tiny
 
 
-def test_the_quick_decoder_gives_the_plain_ones_pixels(tmp_path, monkeypatch):
-    photo = tiny.draw_photo("red", 0)
-    for subsampling in range(3):
-        photo.save(tmp_path / f"{subsampling}.jpg", subsampling=subsampling)
-    photo.save(tmp_path / "progressive.jpg", progressive=True)
-    photo.convert("L").save(tmp_path / "grey.jpg")
-    photo.resize((400, 300)).save(tmp_path / "large.jpg")
-    photo.resize((4000, 4)).save(tmp_path / "strip.jpg")
-    photo.save(tmp_path / "other.png")
-    paths, loader = sorted(tmp_path.iterdir()), Loader(tiny.encoding())
+@pytest.mark.parametrize("in_processes", [False, True])
+def test_a_loader_gives_the_plain_decoders_pictures_in_order(tiny_photos, tmp_path, in_processes):
+    tiny.draw_photo("red", 0).convert("L").resize((400, 300)).save(tmp_path / "large.png")
+    paths = [tmp_path / "large.png", *sorted(tiny_photos.rglob("*.jpg"))[:18]]
     keys = [content_hash(path.read_bytes()) for path in paths]
-    expected = list(map(loader.load_plainly, paths, keys))
+    with closing(Loader(tiny.encoding(), in_processes)) as loader:
+        for path, found in zip(paths, loader.load(paths, keys), strict=True):
+            plain = Picture.load(path, tiny.encoding())
+            assert found.size == plain.size and torch.equal(found.pixels, plain.pixels)
+        with pytest.raises(PipelineError, match=r"large\.png changed or went missing"):
+            loader.load(paths[:1], keys[1:2])
 
-    slow, decode = set(), loader._decode
-    monkeypatch.setattr(loader, "_decode", lambda p, data: slow.add(p.stem) or decode(p, data))
-    for found, plain in zip(loader.load(paths, keys), expected, strict=True):
-        assert found.size == plain.size and torch.equal(found.pixels, plain.pixels)
-    assert slow == {"large", "strip", "other"}
+
+def test_a_decoding_process_does_not_import_torch(request):
+    code = "import sys, stages.embed.decoders; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], cwd=request.config.rootpath, check=True)

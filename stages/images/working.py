@@ -1,0 +1,34 @@
+"""Decode a photo with the detail that its views need, and little more."""
+
+from dataclasses import replace
+
+from PIL import Image
+
+from stages.images.decode import Decoded, Source, decode_for
+from stages.images.encoding import Encoding, Size
+from stages.images.views import MIN_AREA, WIDEST_ASPECT
+
+WORKING_SCALE = 512 / 224  # Photos are first reduced to this many views a side.
+TILED_SCALE = (WIDEST_ASPECT / MIN_AREA) ** 0.5  # Just enough for the narrowest random crop.
+MAX_STRETCH = 16  # A thin strip's long side is reduced to this many working sides.
+
+
+def working_copy(source: Source, encoding: Encoding) -> Decoded:
+    decoded = decode_for(source, encoding, max(_working_size(encoding)))
+    if (size := _kept_size(decoded.image.size, encoding)) == decoded.image.size:
+        return decoded
+    return replace(decoded, image=decoded.image.resize(size, Image.Resampling.BICUBIC))
+
+
+def _working_size(encoding: Encoding) -> Size:
+    """How many pixels a photo needs on each axis for any of its views."""
+    scale = TILED_SCALE if encoding.tile else WORKING_SCALE
+    return Size(*(round(side * scale) for side in encoding.size))
+
+
+def _kept_size(size: tuple[int, int], encoding: Encoding) -> tuple[int, int]:
+    """Reduce a picture until one axis has no pixels to spare."""
+    sides = list(zip(size, _working_size(encoding), strict=True))
+    scale = min(1, max(needed / side for side, needed in sides))
+    width, height = (min(round(side * scale), MAX_STRETCH * needed) for side, needed in sides)
+    return width, height
