@@ -3,15 +3,15 @@
 #
 #   tests      the tests that bear on a GPU, in several processes at once
 #   compiled   compiled training steps against eager ones
-#   head       the default head's rate, as a short run trains it
-#   heads      the default head compiled, at 101 and 1,000 classes
-#   defaults   embed and fit-head at Food-101's size
-#   food       the same, then 50 epochs with a cold and a warm compiler cache, and streaming
-#   others     other backbones, 518 px and tiles
-#   quick      tests, head and defaults
+#   head       the default head's rate without compiling, at 101 and 1,000 classes
+#   heads      the same, compiled from a cold cache
+#   defaults   embed and fit-head at Food-101's size, with each one's rate
+#   food       the same, then 50 epochs, and 2 epochs streamed from the store
+#   others     a convolutional backbone, and tiles
+#   quick      tests and defaults
 #
-# With no part, it runs tests, compiled, head, heads, food and others. It needs no network: the
-# photos are generated, and the weights are random unless WEIGHTS names a file of ViT-S's.
+# With no part, it runs tests, compiled, heads, food and others. It needs no network: the photos
+# are generated, and the weights are random unless WEIGHTS names a file of ViT-S's.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
@@ -42,6 +42,17 @@ in_parallel() {
 weights=(--random-weights)
 [[ ${WEIGHTS:-} ]] && weights=(--weights "$(realpath "$WEIGHTS")")
 
+heads() {
+  speed heads --default "$@"
+  speed heads --default --classes 1000 --batch-size 1024 "$@"
+}
+
+food() {
+  wait
+  rm -rf "$scratch"/food/{features,runs}
+  speed defaults --photos 101000 --keep "$scratch/food" "${weights[@]}" "$@"
+}
+
 run() {
   export TORCHINDUCTOR_CACHE_DIR=$scratch/compiler-$1 TRITON_CACHE_DIR=$scratch/triton-$1
   case $1 in
@@ -50,21 +61,22 @@ run() {
       tests/test_evaluate.py tests/heads/test_training.py tests/serve/test_classifier.py tests/formats ;;
     compiled) mapfile -t cases < <(python -m pytest -q --co tests/test_gpu.py -k compiled | grep ::)
       in_parallel "${cases[@]}" ;;
-    head) speed heads --default --no-compile ;;
-    heads) speed heads --default; speed heads --default --classes 1000 --batch-size 1024 ;;
-    defaults) speed defaults --photos 101000 "${weights[@]}" ;;
-    food) speed defaults --photos 101000 "${weights[@]}" --also="--epochs 50" \
-      --also="--epochs 50 --seed 1" --also="--epochs 2 --batch-size 1024 --memory-gb 0" ;;
-    others) for flags in "--backbone vit_base_patch14_dinov2.lvd142m" "--backbone resnet50.a1_in1k" \
-      "--size 518" "--size 896x672"; do
-        speed embed --photos 4040 --no-baseline --random-weights $flags
-      done ;;
-    quick) run tests; run head; run defaults ;;
+    head) heads --no-compile ;;
+    heads) heads ;;
+    defaults) food ;;
+    food) food --also="--epochs 50" --also="--epochs 2 --batch-size 1024 --memory-gb 0" ;;
+    others) speed embed --photos 4040 --no-baseline --random-weights --backbone resnet50.a1_in1k
+      speed embed --photos 404 --no-baseline --random-weights --size 896x672 ;;
+    quick) run tests; run defaults ;;
     *) echo "Unknown part: $1" >&2; exit 2 ;;
   esac
   echo "== $1 ended at $SECONDS s"
 }
 
 nvidia-smi --query-gpu=name --format=csv,noheader
-for part in ${*:-tests compiled head heads food others}; do run "$part"; done
+parts=${*:-tests compiled heads food others}
+if [[ $parts =~ ^(tests|quick) && $parts =~ quick|defaults|food ]]; then  # Draw while the tests run.
+  python -m benchmarks.speed photos --photos 101000 --keep "$scratch/food" &
+fi
+for part in $parts; do run "$part"; done
 exit $status

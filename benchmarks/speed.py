@@ -4,6 +4,7 @@
     python -m benchmarks.speed heads [--classes 101] [--batch-size 64] [--default] [--no-compile]
     python -m benchmarks.speed whole [--dataset NAME --root DIR | --photos 101000] [--epochs 50]
     python -m benchmarks.speed defaults [--photos 101000] [--also "--epochs 50"]...
+    python -m benchmarks.speed photos --keep DIR [--photos 101000]
 
 Without a data set, the photos are generated: 512 px JPEGs in 101 classes, a quarter for testing.
 `defaults` has no baseline: it times `embed`, `fit-head`, and `fit-head` with each `--also`.
@@ -146,6 +147,10 @@ def heads(folder: Path, options: argparse.Namespace) -> None:
         )
 
 
+def photos(folder: Path, options: argparse.Namespace) -> None:
+    generate(folder / "photos", options.photos)
+
+
 def defaults(folder: Path, options: argparse.Namespace) -> None:
     photos = generate(folder / "photos", options.photos)
     embedding, cache = command(folder, "embed", "--dataset", photos, *options.flags)
@@ -181,7 +186,7 @@ def whole(folder: Path, options: argparse.Namespace) -> None:
         print(f"embed and {options.epochs} epochs, {recipe}: {total:.0f} s, {stock / total:.1f}x")
 
 
-STAGES = {stage.__name__: stage for stage in (embed, heads, whole, defaults)}
+STAGES = {stage.__name__: stage for stage in (embed, heads, whole, photos, defaults)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
