@@ -1,6 +1,7 @@
 """Run embedding tasks in this process's threads, or on a dask cluster."""
 
 import logging
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 # Enough that some task is always on the device, while the others decode, check and write.
 TASKS_IN_FLIGHT = {"cpu": 3, "mps": 3, "cuda": 6}
 CONNECT_SECONDS = 15
+DAEMON = "DASK_DISTRIBUTED__WORKER__DAEMON"
 
 
 def run_in_threads(embedder: Embedder, works: Sequence[Work], advance: Advance) -> None:
@@ -67,7 +69,6 @@ def local_cluster(n_workers: int) -> Iterator["Client"]:
     Subprocesses, unlike spawned ones, need no `__main__` guard in the user's script. A scheduler
     runs whatever it is sent, so a throwaway certificate keeps out the machine's other users.
     """
-    import dask
     from distributed import Client, Scheduler, Security, SpecCluster
     from distributed.deploy.subprocess import SubprocessWorker
 
@@ -94,13 +95,25 @@ def local_cluster(n_workers: int) -> Iterator["Client"]:
         options = local | {"port": 0, "dashboard": False, "security": security}
         scheduler = {"cls": Scheduler, "options": options}
         with (
-            dask.config.set({"distributed.worker.daemon": False}),  # They start decoders.
+            _not_daemons(),
             SpecCluster(
                 workers, scheduler, security=security, silence_logs=logging.ERROR
             ) as cluster,
             Client(cluster, set_as_default=False) as client,
         ):
             yield client
+
+
+@contextmanager
+def _not_daemons() -> Iterator[None]:
+    """A worker is by default a daemon, which may not start processes to decode photos."""
+    was_set = DAEMON in os.environ
+    os.environ.setdefault(DAEMON, "False")
+    try:
+        yield
+    finally:
+        if not was_set:
+            del os.environ[DAEMON]
 
 
 def _run(client: "Client", setup: Setup, works: Sequence[Work], advance: Advance) -> None:

@@ -1,5 +1,6 @@
 """A cluster's cache is the same as a local run's."""
 
+import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -80,6 +81,7 @@ def test_several_local_gpus_get_a_worker_each(embed, fixed_photos, fixed_store, 
 
     def choice():
         with mock.patch("torch.cuda.device_count", return_value=2):
+            assert not multiprocessing.current_process().daemon  # So it can start decoders.
             assert schedulers.worker_device("cpu").type == "cpu"
             return str(schedulers.worker_device(None))
 
