@@ -157,7 +157,8 @@ def defaults(folder: Path, options: argparse.Namespace) -> None:
     n_views = count_views(Features(folder / cache))
     print(f"embed: {n_views} views in {embedding:.1f} s, {n_views / embedding:.0f} views/s")
     for flags in ["", *options.also]:
-        fitting, _ = command(folder, "fit-head", *flags.split())
+        # Generated photos would choose another kind of evidence than Food-101's do.
+        fitting, _ = command(folder, "fit-head", "--evidence", "object", *flags.split())
         print(f"fit-head {flags}: {fitting:.1f} s, and {embedding + fitting:.1f} s with embed")
 
 

@@ -23,13 +23,13 @@ from stages.images.pixels import PhotoBatch, Picture
 from stages.images.views import plan_view
 from stages.models.tasks import TASKS
 from tests import tiny
-from tests.heads.build import RECIPES, build
+from tests.heads.build import RECIPES, VARIANTS, build
 
 CPU, GPU, INT4 = torch.device("cpu"), torch.device("cuda", 0), QUANTISERS["int4"]
 aten = torch.ops.aten
 
 every_head = pytest.mark.parametrize(
-    ("key", "task"), [(key, task) for key in RECIPES for task in TASKS], ids=str
+    ("key", "task"), [(key, task) for key in VARIANTS for task in TASKS], ids=str
 )
 
 
@@ -147,7 +147,7 @@ def compile_with(monkeypatch, **options):
     monkeypatch.setattr(torch, "compile", lambda f, **given: compile(f, **given, **options))
 
 
-@pytest.mark.parametrize("key", RECIPES, ids=str)
+@pytest.mark.parametrize("key", VARIANTS, ids=str)
 def test_a_step_compiles_to_one_graph(key, monkeypatch, capsys):
     expected = losses_of_steps(key, CPU)
     compile_with(monkeypatch, backend="eager", fullgraph=True)

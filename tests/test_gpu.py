@@ -12,7 +12,7 @@ import pipeline
 from stages.data.features import Features
 from stages.devices import Graphed, upload
 from stages.fit_head import feed, order, step
-from tests.heads.build import RECIPES
+from tests.heads.build import VARIANTS
 from tests.test_devices import CPU, GPU, losses_of_steps
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -35,7 +35,7 @@ def keep_busy():
 
 
 @pytest.mark.parametrize("n_images", [0, 10**12], ids=["graph", "compiled"])
-@pytest.mark.parametrize("key", RECIPES, ids="-".join)
+@pytest.mark.parametrize("key", VARIANTS, ids="-".join)
 def test_a_captured_step_equals_an_eager_one(key, n_images, monkeypatch, capsys):
     captured = losses_of_steps(key, GPU, n_images)
     assert "failed" not in capsys.readouterr().err

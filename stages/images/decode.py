@@ -121,26 +121,6 @@ def has_photo_content(path: Path) -> bool:
     return False
 
 
-def is_plain_jpeg(data: bytes, short_side: int) -> bool:
-    """Whether a bare JPEG decoder gives the same picture as `decode_for` does.
-
-    No encoding changes a JPEG's pixels: one that asks for a page or bands refuses JPEGs.
-    """
-    if not data.endswith(jpeg.END) or dicom.is_dicom(data):
-        return False
-    try:
-        with _as_unreadable(), _open(io.BytesIO(data)) as image:
-            return (
-                isinstance(image, JpegImageFile)
-                and jpeg.is_huffman_coded(image, data)
-                and (image.mode == "L" or (image.mode == "RGB" and jpeg.is_ycbcr(image)))
-                and _orientation(image) == 1
-                and _reduced(image.size, short_side) == image.size
-            )
-    except Unreadable:
-        return False
-
-
 def upright(image: Image.Image, orientation: int) -> Image.Image:
     return image if orientation == 1 else image.transpose(_UPRIGHT[orientation])
 

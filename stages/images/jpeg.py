@@ -5,22 +5,11 @@ import re
 import struct
 
 import numpy as np
-from PIL.JpegImagePlugin import JpegImageFile, get_sampling
+from PIL.JpegImagePlugin import JpegImageFile
 
 END = b"\xff\xd9"
 MAX_LOST_SHARE = 0.02
 MAX_LOST_BLOCKS = 8  # Of 8 by 8 pixels, in a photo too small for the share to allow any.
-
-
-def is_huffman_coded(jpeg: JpegImageFile, data: bytes) -> bool:
-    """Whether the frame is 8-bit baseline or progressive."""
-    return data[: _frame_start(jpeg, data)].endswith((b"\xff\xc0", b"\xff\xc2"))
-
-
-def is_ycbcr(jpeg: JpegImageFile) -> bool:
-    """Whether three channels are YCbCr, sampled 4:4:4, 4:2:2 or 4:2:0."""
-    names = bytes(layer[0] for layer in jpeg.layer)
-    return jpeg.info.get("adobe_transform") != 0 and names != b"RGB" and get_sampling(jpeg) != -1
 
 
 def lacks_only_its_end(data: bytes) -> bool:

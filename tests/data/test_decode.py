@@ -13,7 +13,7 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from stages.images import decode as module
-from stages.images.decode import Unreadable, decode, is_plain_jpeg
+from stages.images.decode import Unreadable, decode
 from tests.data.photos import distance, encoded, picture
 
 pillow_heif.register_heif_opener()
@@ -149,23 +149,6 @@ def test_threads_take_turns_with_photos_that_fill_the_budget(monkeypatch):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(decode, [encoded(PHOTO)] * 16))
     assert was_alone == [True] * 16
-
-
-def test_only_ordinary_jpegs_are_plain():
-    ordinary = encoded(PHOTO)
-    plain = [ordinary, encoded(PHOTO.convert("L")), encoded(PHOTO, progressive=True, subsampling=0)]
-    others = [
-        ordinary[:-200],
-        ordinary.replace(b"\xff\xc0", b"\xff\xc9", 1),  # Arithmetic coding.
-        encoded(PHOTO.convert("CMYK")),
-        encoded(PHOTO, keep_rgb=True),
-        encoded(PHOTO, exif=turned(3)),
-        encoded(PHOTO, "PNG"),
-        b"\xff\xd9",
-    ]
-    assert [is_plain_jpeg(data, 48) for data in plain] == [True] * len(plain)
-    assert [is_plain_jpeg(data, 48) for data in others] == [False] * len(others)
-    assert not is_plain_jpeg(ordinary, 47)
 
 
 def test_listing_photos_imports_nothing_slow():

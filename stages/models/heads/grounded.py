@@ -241,7 +241,7 @@ class Grounded(PrototypeHead):
         return _Seen(logits, maps, votes, weights, components, prior, scores)
 
     def _score(self, tokens: Tokens) -> PatchScores:
-        assert self.scorer
+        assert self.scorer is not None
         if self.recipe.evidence in WITHOUT_PRIOR:
             return self.scorer(tokens, torch.zeros_like(tokens[..., 0], dtype=torch.float32))
         prior = F.logsigmoid(self.priors.logit(tokens))
