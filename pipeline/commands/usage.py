@@ -83,10 +83,18 @@ def audit(
     if as_json:
         print(json.dumps(record))
         return
-    print_table([(name, f"{value:6.1f}") for name, value in record["figures"].items()])
-    print(f"\nVerdict: {record['verdict']}")
-    for finding in record["findings"]:
-        print(textwrap.fill(finding, 100, initial_indent="- ", subsequent_indent="  "))
+    rows = [("figure", "     %", "95% interval", "chance")]
+    for name, value in record["figures"].items():
+        interval, chance = record["intervals"].get(name), record["chance"].get(name)
+        span = "{:5.1f} to {:5.1f}".format(*interval) if interval else ""
+        rows.append((name, f"{value:6.1f}", span, "" if chance is None else f"{chance:6.1f}"))
+    print_table(rows)
+    sections = {f"Verdict: {record['verdict']}": record["findings"], "What to do": record["advice"]}
+    for heading, sentences in sections.items():
+        if sentences:
+            print(f"\n{heading}")
+        for sentence in sentences:
+            print(textwrap.fill(sentence, 100, initial_indent="- ", subsequent_indent="  "))
 
 
 def export(

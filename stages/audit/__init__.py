@@ -1,1 +1,1 @@
-"""Test a model by editing pixels and running the backbone again. See docs/explain.md."""
+"""Test a model by editing pixels and running the backbone again. See docs/audit.md."""

@@ -28,6 +28,11 @@ def middle(grid: Grid) -> Bool[Tensor, " patch"]:
     return grid.centres().abs().amax(-1) <= 1 - 2 * CORNER_SHARE
 
 
+def widened(regions: Regions, grid: Grid) -> Regions:
+    """With a margin of one patch."""
+    return grid.blur(regions.float(), 3) > 0
+
+
 def objects(truth: Truth, ids: np.ndarray, affine: Affine, grid: Grid) -> Regions:
     """The patches that touch each image's mask, or else its box."""
     covered = torch.zeros(len(ids), grid.n_patches, dtype=torch.bool)

@@ -3,9 +3,13 @@
 from pathlib import Path
 
 from cache.errors import PipelineError
-from stages.audit.trials import measure
-from stages.audit.verdict import MIN_PHOTOS, Audit
+from stages.audit.edits import plan_edits
+from stages.audit.pictures import save_edits
+from stages.audit.record import Audit
+from stages.audit.sample import MIN_PHOTOS, take_sample
+from stages.audit.trials import answer, count
 from stages.console import note
+from stages.data.giveaways import recorded_checks
 from stages.devices import choose_device
 from stages.explanations.photos import PhotoLoader
 from stages.models import folder
@@ -22,8 +26,12 @@ def audit(
         network = Network(run, choose_device(device))
         features = network.model.open_features(location)
         loader = PhotoLoader(features, photos)
-        n_edited, figures = measure(network, features, loader, n_photos)
-        result = Audit.of(figures, n_edited, network.model.checksum)
+        sample = take_sample(network.model, features, n_photos)
+        edits = plan_edits(sample)
+        trials = count(sample, answer(network, loader, sample, edits))
+        pictures = save_edits(run, network, loader, sample, edits)
+        checks = recorded_checks(features.images)
+        result = Audit.of(trials, checks, pictures, network.model.checksum)
         result.save(run)
     note(f"Wrote {run / folder.AUDIT}.")
     return result

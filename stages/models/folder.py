@@ -18,7 +18,8 @@ CHECKPOINT = "checkpoint"
 METRICS, PREDICTIONS, CLASSES = "metrics.json", "predictions.parquet", "classes.json"
 PLOTS, EVALUATIONS = "plots", "evaluations"
 AUDIT, REPORT, EXEMPLARS = "audit.json", "report", "exemplars"
-DERIVED = (METRICS, PREDICTIONS, CLASSES, PLOTS, EVALUATIONS, AUDIT, REPORT, EXEMPLARS)
+EDITS = "audit"  # Pictures of the audit's edits.
+DERIVED = (METRICS, PREDICTIONS, CLASSES, PLOTS, EVALUATIONS, AUDIT, EDITS, REPORT, EXEMPLARS)
 
 
 @contextmanager

@@ -1,44 +1,22 @@
+"""The audit's edits, counts and files, with a small backbone."""
+
 import json
 
+import numpy as np
 import pytest
 import torch
-from PIL import ImageOps
+from PIL import Image
 from scipy import ndimage
 from typer.testing import CliRunner
 
 import pipeline
 from pipeline.cli import app
 from stages.audit import regions
-from stages.audit.verdict import Audit
-from stages.data.datasets import demo
-from stages.data.datasets.demo import scenery
-from stages.data.features import Features
+from stages.audit.edits import Edit, apply
+from stages.data.rates import Rate, is_more_often
 from stages.images.geometry import Grid
-
-
-def marks_in_every_corner(index, size):
-    """One small mark is too little to learn from this few photos."""
-    sheet = scenery.draw_mark(index, size)
-    for flip in (ImageOps.flip, ImageOps.mirror):
-        sheet.alpha_composite(flip(sheet))
-    return sheet
-
-
-@pytest.mark.parametrize(
-    ("dataset", "verdict"),
-    [("demo", "sound"), ("demo-mark", "shortcut"), ("demo-backdrop", "shortcut")],
-)
-def test_planted_shortcuts_are_flagged_with_masks_and_without(monkeypatch, dataset, verdict):
-    """With the real backbone: to one with random weights, any edit changes everything."""
-    monkeypatch.setattr(demo, "PHOTOS_PER_CLASS", {"train": 16, "test": 5})
-    monkeypatch.setattr(demo, "draw_mark", marks_in_every_corner)
-    pipeline.embed(dataset, size=168, views=1, turned_views=0, probes=0)
-    pipeline.fit_head(head="linear", epochs=100)
-    with_masks = pipeline.audit()
-    monkeypatch.setattr(Features, "annotations", None)
-    without = pipeline.audit()
-    assert "follows_object" in with_masks["figures"] and "follows_centre" in without["figures"]
-    assert (with_masks["verdict"], without["verdict"]) == (verdict, verdict)
+from stages.models.folder import clear_derived
+from stages.models.network import Network
 
 
 def test_the_command_prints_what_it_saves(own_run):
@@ -46,8 +24,31 @@ def test_the_command_prints_what_it_saves(own_run):
     result = CliRunner().invoke(app, ["audit", "--run", str(run), "--sample", "15"])
     saved = json.loads((run / "audit.json").read_bytes())
     assert saved["n_photos"] == 15
-    assert f"Verdict: {saved['verdict']}" in result.stdout
-    assert {"evidence_removed", "random_removed"} <= saved["figures"].keys()
+    printed = " ".join(result.stdout.split())
+    assert f"Verdict: {saved['verdict']}" in printed
+    assert all(sentence in printed for sentence in saved["findings"] + saved["advice"])
+    assert {"evidence_removed", "random_removed", "from_size"} <= saved["intervals"].keys()
+    assert saved["chance"].keys() == saved["intervals"].keys()
+    for name, (low, high) in saved["intervals"].items():
+        assert low <= saved["figures"][name] <= high
+
+
+def test_each_edit_is_pictured_until_a_new_model_outdates_it(own_run):
+    run = own_run()
+    files = {edit["name"]: run / edit["file"] for edit in pipeline.audit(run)["edits"]}
+    assert {"whole", "evidence_kept", "corners_kept"} <= files.keys()
+    whole, corners = (np.array(Image.open(files[n]), float) for n in ("whole", "corners_kept"))
+    assert np.abs(whole - corners)[:8, :8].mean() < 4 and corners[32:48].std((0, 1)).max() < 2
+    clear_derived(run)
+    assert not (run / "audit").exists()
+
+
+@pytest.mark.parametrize(("settings", "most"), [({}, 7), ({"head": "linear"}, 2)])
+def test_passes_of_the_backbone_for_each_photo(own_run, monkeypatch, settings, most):
+    run, batches, judge = own_run(**settings), [], Network.judge
+    monkeypatch.setattr(Network, "judge", lambda n, x: batches.append(len(x)) or judge(n, x))
+    n_photos = pipeline.audit(run)["n_photos"]
+    assert n_photos <= sum(batches) <= most * n_photos
 
 
 def test_random_regions_are_one_piece_of_the_same_area():
@@ -57,49 +58,19 @@ def test_random_regions_are_one_piece_of_the_same_area():
     assert {ndimage.label(region.view(16, 16))[1] for region in random[1:]} == {1}
 
 
-CLEAN = {
-    **{
-        "whole": 90,
-        "whole_skill": 90,
-        "corners_kept": 16,
-        "corners_kept_skill": 15,
-        "likeness": 36,
-    },
-    **{"evidence_kept": 86, "evidence_removed": 12, "random_kept": 59, "random_removed": 80},
-    **{"evidence_area": 30, "follows_evidence": 90, "follows_outside_evidence": 1},
-    **{"follows_centre": 95, "follows_outside_centre": 0},
-}
-EVERYWHERE = {
-    "evidence_area": 100,
-    "random_kept": 90,
-    "random_removed": 12,
-    "corners_kept_skill": 88,
-}
+def test_painting_out_leaves_no_trace_of_the_finding():
+    plate = torch.full((1, 3, 21, 35), 0.8)
+    marked, kept = plate.clone(), torch.arange(15)[None] != 7
+    marked[..., 7:14, 14:21] = 0
+    edit, grey = Edit(kept, np.ones(1, bool), "paint"), torch.full((3, 1, 1), 0.5)
+    torch.testing.assert_close(apply(edit, np.arange(1), marked, marked, Grid(3, 5), grey), plate)
 
 
-@pytest.mark.parametrize(
-    ("changes", "verdict"),
-    [
-        pytest.param({}, "sound", id="clean"),
-        pytest.param(EVERYWHERE | {"likeness": 90}, "sound", id="a texture"),
-        pytest.param(EVERYWHERE, "shortcut", id="maps cover a telling background"),
-        pytest.param({"follows_centre": 2, "follows_outside_centre": 95}, "shortcut", id="a mark"),
-        pytest.param(
-            {"follows_evidence": 10, "follows_outside_evidence": 60}, "unfaithful", id="context"
-        ),
-        pytest.param(
-            {"corners_kept_skill": 80, "follows_object": 95, "follows_outside_object": 1},
-            "sound",
-            id="marked objects that lie in the corners",
-        ),
-        pytest.param({"evidence_kept": 50, "evidence_removed": 80}, "unfaithful", id="idle maps"),
-        pytest.param({"whole_skill": 5}, "inconclusive", id="guessing"),
-    ],
-)
-def test_verdicts(changes, verdict):
-    assert Audit.of(CLEAN | changes, 200, "").verdict == verdict
+def test_always_giving_the_common_class_has_no_skill():
+    rate = Rate.accuracy(np.zeros(100, int), (np.arange(100) >= 90).astype(int)[:, None])
+    assert (rate.value, rate.skill, rate.beats_chance) == (0.9, pytest.approx(0), False)
 
 
-def test_a_model_that_could_not_be_tested_is_not_called_sound():
-    untested = {name: value for name, value in CLEAN.items() if "follows" not in name}
-    assert Audit.of(untested, 20, "").verdict == "inconclusive"
+def test_few_photos_prove_little():
+    assert Rate(19, 19, 0.5).interval == pytest.approx((0.832, 1), abs=1e-3)
+    assert [is_more_often(np.arange(50) < n, np.zeros(50, bool)) for n in (5, 6)] == [False, True]

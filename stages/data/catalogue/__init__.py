@@ -11,6 +11,7 @@ from stages.console import note, some
 from stages.data.catalogue.annotations import annotations_table
 from stages.data.catalogue.conflicts import settled_labels
 from stages.data.catalogue.findings import (
+    report_giveaways,
     report_given_splits,
     report_made_splits,
     report_turned_masks,
@@ -22,7 +23,9 @@ from stages.data.catalogue.pixel_range import cache_keys, choose_pixel_range, re
 from stages.data.catalogue.splits import UNLABELLED, useful_splits
 from stages.data.catalogue.summary import report
 from stages.data.catalogue.survey import Survey, take_survey
+from stages.data.catalogue.traits import choose_photos, read_traits
 from stages.data.datasets.model import Dataset
+from stages.data.giveaways import with_checks
 from stages.images.decode_options import DecodeOptions
 from stages.images.keys import CONTENT_DIGITS
 
@@ -96,6 +99,10 @@ def catalogue(
             "height": found["height"],
         }
     )
+    chosen = choose_photos(images, photos, clusters)
+    images = with_checks(
+        images, read_traits(found, photos, chosen, is_own), chosen.labels, chosen.classes, previous
+    )
     annotations = annotations_table(photos, found)
     report(dataset, images, annotations)
     if is_split:
@@ -105,6 +112,7 @@ def catalogue(
     report_pixel_range(found, decoding)
     report_unread_parts(found, decoding)
     report_turned_masks(found)
+    report_giveaways(images)
     return Catalogue(images, annotations, current.unreadable, decoding)
 
 

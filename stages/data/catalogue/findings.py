@@ -11,6 +11,7 @@ from stages.console import note, some
 from stages.data.catalogue.masks import is_placed_by_guess
 from stages.data.catalogue.splits import SPLITS, TEST_SHARE, UNLABELLED
 from stages.data.catalogue.summary import labels_of
+from stages.data.giveaways import CURE, recorded_checks
 from stages.images.decode_options import DecodeOptions
 
 
@@ -84,6 +85,15 @@ def report_turned_masks(survey: pa.Table) -> None:
             f"EXIF turns or mirrors {len(paths):,} photo(s) without changing their shape. Their "
             "masks are laid over the upright photo, as a viewer shows it, and are misplaced if "
             f"they were drawn on the pixels as stored: {some(paths)}"
+        )
+
+
+def report_giveaways(images: pa.Table) -> None:
+    if found := [check for check in recorded_checks(images) or () if check.gives_away]:
+        listed = "".join(f"\n  {check}" for check in found)
+        note(
+            "Warning: the class can be told without looking at what the photos show, so a model "
+            f"may score well for the wrong reason.{listed}\n{CURE}"
         )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from stages.data.catalogue.masks import masks_of, own_mask, published_mask
+from stages.data.catalogue.provenance import read_provenance
 from stages.data.catalogue.signature import DECODE_SIDE, signature
 from stages.data.datasets.model import Photo
 from stages.images.decode import Unreadable, decode
@@ -38,6 +39,7 @@ class Inspector:
             "n_pages": decoded.n_pages,
             "n_unused_bands": decoded.n_unused_bands,
             "is_cut_short": decoded.is_cut_short,
+            **read_provenance(data)._asdict(),
             "signature": signature(decoded.image),
         }
         for kind, mask in masks_of(photo).items():

@@ -23,6 +23,23 @@ def signature(image: Image.Image) -> bytes:
     return b"".join(plane.tobytes() for plane in planes)
 
 
+def corner_tints(signatures: np.ndarray) -> np.ndarray:
+    """Each photo's luma and two chromas, as the median over its four corners."""
+    grey = signatures[:, : GREY_SIDE**2].reshape(-1, 1, GREY_SIDE, GREY_SIDE)
+    chroma = signatures[:, GREY_SIDE**2 :].reshape(-1, 2, COLOUR_SIDE, COLOUR_SIDE)
+    corners = [planes[..., [0, 0, -1, -1], [0, -1, 0, -1]] for planes in (grey, chroma)]
+    return np.median(np.concatenate(corners, axis=1), axis=-1)
+
+
+def is_grey(signatures: np.ndarray) -> np.ndarray:
+    """Whether each photo lacks colour, whatever mode it is stored in."""
+    return np.abs(signatures[:, GREY_SIDE**2 :].astype(np.int16) - 128).max(axis=1) <= 1
+
+
+def stacked(signatures: list[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(signatures), np.uint8).reshape(-1, SIGNATURE_BYTES)
+
+
 def sketch(signatures: np.ndarray) -> np.ndarray:
     """Short unit vectors that lie close for similar layouts: whitened low frequencies."""
     frequency = np.arange(N_FREQUENCIES)

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from stages.console import progress
 from stages.data.catalogue.inspector import Inspector
 from stages.data.catalogue.masks import MASK_KINDS, masks_of
 from stages.data.catalogue.scenes import shots
-from stages.data.catalogue.signature import SIGNATURE_BYTES
+from stages.data.catalogue.signature import SIGNATURE_BYTES, stacked
 from stages.data.datasets.model import Photo
 
 SCHEMA = pa.schema(
@@ -30,6 +29,8 @@ SCHEMA = pa.schema(
         "n_pages": pa.int32(),
         "n_unused_bands": pa.int32(),
         "is_cut_short": pa.bool_(),
+        **dict.fromkeys(("format", "mode", "compression", "camera"), pa.string()),
+        "quantisation": pa.float32(),  # These five are a `Provenance`.
         "signature": pa.binary(SIGNATURE_BYTES),
         **dict.fromkeys(MASK_KINDS, pa.binary()),
         "label": pa.string(),  # When the clusters were found.
@@ -98,8 +99,7 @@ def _extended(table: pa.Table, rows: list[dict[str, Any]]) -> pa.Table:
 
 
 def _with_clusters(table: pa.Table, labels: list[str | None]) -> pa.Table:
-    signatures = np.frombuffer(b"".join(table["signature"].to_pylist()), np.uint8)
-    found = shots(signatures.reshape(-1, SIGNATURE_BYTES), labels)
+    found = shots(stacked(table["signature"].to_pylist()), labels)
     return pa.table(
         [*table.drop_columns(["label", "cluster"]).columns, labels, found], schema=SCHEMA
     )
