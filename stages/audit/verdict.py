@@ -115,15 +115,18 @@ def _finding_removed(t: Trials) -> Finding:
         "With the marked findings painted out, and like places in clean photos, it is right on "
         f"{t.rates['object_removed']} of photos, against {t.rates['whole'].value:.0%} before."
     )
-    if _needs(t, "object_removed"):
+    if "follows_object" in t.rates:
+        test += " " + _swap_test(t, "object", "the finding", "its surroundings")
+    # Paint may confuse a model on any photo, so the finding must also carry its class elsewhere.
+    if _needs(t, "object_removed") and _follows(t, "object"):
         return Finding("sound", f"The model relies on the marked findings. {test}")
-    is_idle = _surely_keeps(t, "corners_kept") or not _follows(t, "object")
+    is_idle = _surely_keeps(t, "corners_kept") or _drags(t, "object")
     if is_idle and _surely_keeps(t, "object_removed"):
         text = f"The model does not need the marked findings. {test}"
         return Finding("shortcut", text, advice.SHORTCUT)
     text = (
-        f"The model may not need the marked findings. {test} Either something else goes with the "
-        "class, or the marks leave out some of what shows it."
+        "It is not clear that the model relies on the marked findings. Something else may go with "
+        f"the class, or the marks may leave out some of what shows it. {test}"
     )
     return Finding("inconclusive", text, (advice.LOOK, *advice.MORE_PHOTOS))
 

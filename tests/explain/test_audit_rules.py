@@ -21,6 +21,7 @@ MARKED = {
     **{"follows_object": 95, "follows_outside_object": 1, "evidence_on_object": 90},
 }
 FINDINGS = MARKED | {"object_removed": 30}
+LOST = {"follows_object": 3, "follows_outside_object": 90}
 TEXTURE = {"corners_kept": 88, "likeness": 90}
 CASES = {
     "sound": {"clean": {}, "marked objects": MARKED, "marked findings": FINDINGS},
@@ -28,7 +29,7 @@ CASES = {
         "a telling background": {"corners_kept": 88},
         "a mark": {"follows_centre": 2, "follows_outside_centre": 95},
         "surroundings": MARKED | {"follows_object": 40, "follows_outside_object": 55},
-        "idle findings": FINDINGS | {"object_removed": 88, "follows_object": 3},
+        "idle findings": FINDINGS | LOST | {"object_removed": 88},
     },
     "unfaithful": {
         "context": {"follows_evidence": 10, "follows_outside_evidence": 60},
@@ -42,6 +43,7 @@ CASES = {
         "maps far wider than the findings": FINDINGS | {"evidence_on_object": 30},
         "maps no better than random": {"random_kept": 85, "random_removed": 28},
         "telling corners beside a marked object": MARKED | {"corners_kept": 88},
+        "findings that count only in their own photo": FINDINGS | LOST,
         "no swaps": {"follows_centre": None, "follows_outside_centre": None},
     },
 }
