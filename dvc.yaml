@@ -18,6 +18,7 @@ stages:
       - stages/backbones/weights.py
       - stages/models
       - stages/data/features.py
+      - stages/data/truth.py
       - stages/images
       - stages/console.py
       - stages/devices.py
@@ -36,9 +37,9 @@ stages:
     deps:
       - runs/dvc/model.json
       - stages/evaluate
-      - stages/data/truth.py
       - stages/models
       - stages/data/features.py
+      - stages/data/truth.py
       - stages/images
       - stages/console.py
       - stages/devices.py
@@ -61,6 +62,7 @@ stages:
       - stages/explanations
       - stages/models
       - stages/data/features.py
+      - stages/data/truth.py
       - stages/images
       - stages/console.py
       - stages/devices.py

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 from cache.errors import PipelineError
 from stages.images.decode_options import NAMED_RANGES
-from stages.images.encoding import Size
+from stages.images.encoding import MAX_SIDE, MIN_SIDE, Size
 from stages.images.scaling import Range
 from stages.settings import check_settings, setting
-
-MIN_SIDE, MAX_SIDE = 16, 4096
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from stages.fit_head.checkpoint import Checkpoint
 from stages.fit_head.config import FitConfig
 from stages.fit_head.feed import Feed
 from stages.fit_head.processes import joined, rank, world_size
+from stages.fit_head.scale import note_small_findings
 from stages.fit_head.train import Schedule, train
 from stages.models import folder
 from stages.models.heads import Shape, build_head, network_of
@@ -42,6 +43,7 @@ def fit_heads(
     recipes = [config.resolve(len(ids), len(views)) for config, _ in jobs]
     feed = None
     with joined(device_name) as device:
+        note_small_findings(features)
         for (config, run), recipe in zip(jobs, recipes, strict=True):
             with ExitStack() as stack:
                 if rank() == 0:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 from stages.images.decode_options import VERSION_1, DecodeOptions
 
 PREPROCESSING_VERSION = 1  # Raise it with any change to the pixels of a view.
+MIN_SIDE, MAX_SIDE = 16, 4096  # Of a view.
 _ALWAYS_RECORDED = ("banner", "preprocessing")
 
 

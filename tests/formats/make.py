@@ -18,6 +18,7 @@ from tests import tiny
 
 HEADS = {
     "grounded": {"hidden": 16, "parts": 2},
+    "findings": {"hidden": 16, "clean_class": "blue"},
     "comfe": {"recipe": "paper", "hidden": 16, "layers": 1},
     "pdiscoformer": {"head": "pdiscoformer", "parts": 2},
     "linear": {"head": "linear"},

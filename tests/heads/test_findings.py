@@ -1,12 +1,14 @@
 """Small findings, on drawn plates, with a real backbone."""
 
 import json
+import re
 import shutil
 from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import pipeline
 from stages.data.datasets.demo.plates import KINDS, draw_plate
@@ -75,3 +77,20 @@ def test_users_masks_are_used_unasked_and_a_named_clean_class_overrides(plates):
     assert (settled["clean_class"], settled["evidence"]) == ("d", "masks")
     with pytest.raises(pipeline.PipelineError, match="There are a, b, c, d"):
         pipeline.fit_head(plates, clean_class="sound")
+
+
+def test_findings_far_smaller_than_a_patch_get_a_size_that_shows_them(tiny_settings, capsys):
+    lines, mask = ["path,label,split,mask"], np.zeros((300, 600), np.uint8)
+    mask[100:130, 200:230] = 255
+    Image.fromarray(mask).save("mask.png")
+    for number, kind in enumerate(KINDS[:2] * 4):
+        draw_plate(kind, number)[0].resize((600, 300)).save(f"{number}.png")
+        lines.append(f"{number}.png,{kind},{'test' if number > 5 else 'train'},mask.png")
+    Path("wide.csv").write_text("\n".join(lines))
+
+    def advice(**settings):
+        pipeline.fit_head(pipeline.embed("wide.csv", **tiny_settings | settings), head="linear")
+        return re.findall(r"Embed with --size (\w+)", capsys.readouterr().err)
+
+    assert advice() == ["320x160"]  # 30 px become one patch of 16.
+    assert advice(size="320x160") == []
