@@ -58,7 +58,9 @@ def calibrate(
         torch.cat([parts for _, parts in pieces]), task.certainty(probabilities).to(device)
     )
     # A few images' quantile is too low for new ones, so it is raised by their standard error.
-    threshold = novelty.quantile(FAMILIAR_SHARE) + novelty.std().nan_to_num(1) / len(ids) ** 0.5
+    threshold = (
+        novelty.quantile(FAMILIAR_SHARE) + (novelty.std() if len(ids) > 1 else 1) / len(ids) ** 0.5
+    )
     is_right = (task.choose(probabilities) == targets).all(1)
     return scaling | {
         "novelty_threshold": float(threshold),
