@@ -40,6 +40,10 @@ fit_head:
   batch_size: null  # Images a step.
   learning_rate: null  # The peak rate.
   holdout: null  # The share of training images that calibrate, before they join in.
+  clean_class: null  # The class that means "nothing here". By default, found from the photos.
+  clean: null  # Look for such a class.
+  masks: null  # Training photos whose masks or boxes steer the evidence. By default, your own do.
+  evidence: null  # Where to look: object, subject, texture, patches, labels, masks. By default, chosen from the photos.
   parts: null  # Parts to find; in ComFe's paper recipe, components.
   layers: null  # ComFe's decoder layers.
   hidden: null  # The width of their feed-forward blocks.
@@ -55,6 +59,8 @@ fit_head:
   distillation_weight: null  # The weight of the distillation loss; 0 drops it.
   evidence_weight: null  # The weight of the evidence loss; 0 drops it.
   part_prior_weight: null  # The weight of the part prior loss; 0 drops it.
+  patch_weight: null  # The weight of the patch loss; 0 drops it.
+  sparsity_weight: null  # The weight of the sparsity loss; 0 drops it.
   consistency_weight: null  # The weight of the consistency loss; 0 drops it.
   cluster_weight: null  # The weight of the cluster loss; 0 drops it.
   contrast_weight: null  # The weight of the contrast loss; 0 drops it.

@@ -2,6 +2,7 @@
 
 python -m benchmarks.quality storage CACHE    what fewer bits and views cost, from an int8 cache
 python -m benchmarks.quality codes CACHE      how well other codes would keep the tokens
+python -m benchmarks.quality compression CACHE
 python -m benchmarks.quality small CACHE      2 classes, 5 images a class, and 50 to 1
 python -m benchmarks.quality novelty CACHE FOREIGN_CACHE
 """
@@ -9,6 +10,7 @@ python -m benchmarks.quality novelty CACHE FOREIGN_CACHE
 import itertools
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from benchmarks.derived import UNUSED, fold, with_splits, with_storage
+from cache.chunks import ZSTD_LEVEL
 from cache.quantisers import QUANTISERS, int4
 from stages.data.features import Features, places_in_class
 from stages.devices import choose_device
@@ -89,9 +92,21 @@ def codes(scratch: Iterator[Path], features: Features) -> None:
         "2 bits, standardised": standardised(uniform(2, 0.996)),
     }.items():
         print(f"{name}: cosine {F.cosine_similarity(restored, tokens, dim=-1).mean():.4f}")
+
+
+def compression(scratch: Iterator[Path], features: Features) -> None:
+    """Reading gains where the bytes saved would take longer to arrive than the rest to unpack."""
+    tokens, codec = (
+        features.tokens(features.ids("train")[:256], torch.device("cpu")),
+        Zstd(ZSTD_LEVEL),
+    )
     for name, quantiser in QUANTISERS.items():
-        packed = quantiser.encode(tokens)["tokens"].numpy()
-        print(f"zstd saves {1 - len(Zstd(3).encode(packed)) / packed.nbytes:.1%} of {name}")
+        blocks = [quantiser.encode(rows)["tokens"].numpy() for rows in tokens.split(16)]
+        packed, start = [codec.encode(block) for block in blocks], time.process_time()
+        n_bytes = sum(len(codec.decode(block)) for block in packed)
+        rate = n_bytes / (time.process_time() - start) / 1e6
+        saved = 1 - sum(map(len, packed)) / n_bytes
+        print(f"{name}: saves {saved:.1%}, unpacks {rate:.0f} MB/s, gains below {saved * rate:.0f}")
 
 
 def small(scratch: Iterator[Path], features: Features) -> None:
@@ -143,7 +158,7 @@ def novelty(scratch: Iterator[Path], features: Features, foreign: Features) -> N
 
 if __name__ == "__main__":
     studies: dict[str, Callable[..., None]] = {
-        f.__name__: f for f in (storage, codes, small, novelty)
+        f.__name__: f for f in (storage, codes, compression, small, novelty)
     }
     if len(sys.argv) < 3 or sys.argv[1] not in studies:
         sys.exit(__doc__)

@@ -17,7 +17,7 @@ from stages.models.model import Model
 from tests import tiny
 
 HEADS = {
-    "grounded": {"hidden": 16, "parts": 2},
+    "grounded": {"hidden": 16, "parts": 2, "evidence": "object"},
     "findings": {"hidden": 16, "clean_class": "blue"},
     "comfe": {"recipe": "paper", "hidden": 16, "layers": 1},
     "pdiscoformer": {"head": "pdiscoformer", "parts": 2},
