@@ -80,4 +80,5 @@ def _check_space(plan: Plan, writer: Writer, embedder: Embedder, n_views: int) -
             f"{store.location} needs {needed} more, and its disk has {free} free. Free some "
             "space, give --out another disk, or lower --views, --size or --storage."
         )
-    note(f"Embedding {n_views:,} views, which will write {needed} to {store.location}.")
+    if n_views:
+        note(f"Embedding {n_views:,} views, which will write {needed} to {store.location}.")
