@@ -1,37 +1,36 @@
 """All that a report needs: the run's evaluation, and one pass over the training images."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from stages.console import progress
 from stages.data.features import Features
+from stages.explain.answers import Answer, read_predictions
 from stages.explain.search import Search
-from stages.explain.suspects import Suspect, Suspects
+from stages.explain.suspects import Suspects
 from stages.explanations.exemplars import Index
 from stages.models import folder
-from stages.models.model import Model
+from stages.models.heads import HeadOutput
+from stages.models.model import Inference, Model
+from stages.models.prediction import Prediction
 from stages.models.tasks import Metrics
 
 
 @dataclass(frozen=True)
 class Analysis:
-    labels: Int[np.ndarray, " image"]  # Of every image in the cache.
-    label_sets: Int[np.ndarray, "image most"]
-    suspects: list[Suspect]
+    suspects: list[Answer]  # Training images whose label is probably wrong.
     index: Index | None  # None for a head without parts.
     claims: Float[np.ndarray, "exemplar patch"] | None
     split: str
-    predictions: pa.Table  # As `evaluate` wrote them, for that split's images of known classes.
-    answers: Int[np.ndarray, " row"]  # Their best classes.
+    answers: list[Answer]  # As `evaluate` gave them, for that split's images of known classes.
     metrics: Metrics
-    by_class: Metrics
     pruned_top1: float | None  # None for a head without prototypes.
 
 
@@ -41,35 +40,43 @@ def analyse(model: Model, features: Features, evaluation: Path) -> Analysis:
     labels, (split, test) = features.labels(classes), model.test_ids(features)
     train, test = model.known(features, features.ids("train")), model.known(features, test)
     train = train[labels[train] < len(classes)]
+    label_sets, places = features.label_sets(classes), {name: n for n, name in enumerate(classes)}
     suspects = Suspects(model, features, labels)
     search = Search(model.head) if model.head.explains else None
     with progress("Searching", len(train), "images") as advance:
         for ids, _, inference in model.infer(features, train):
             suspects.add(ids, inference)
             if search:
-                search.add(ids, labels[ids], inference.output)
+                for rows, label, output in _for_each_label(model, inference, label_sets[ids]):
+                    search.add(ids[rows], label, output)
             advance(len(ids))
     index, claims = search.result() if search else (None, None)
     table = pq.read_table(evaluation / folder.PREDICTIONS)
-    table = table.filter(np.isin(table["id"], test))
-    answers = np.searchsorted(classes, table["predicted"].to_pylist())
-    metrics, by_class = (
-        json.loads((evaluation / name).read_bytes()) for name in (folder.METRICS, folder.CLASSES)
-    )
+    predictions = read_predictions(table.filter(np.isin(table["id"], test)))
+    metrics = json.loads((evaluation / folder.METRICS).read_bytes())
     pruned = _pruned_top1(model, features, test, index) if index and len(index.kept) else None
-    return Analysis(
-        labels,
-        features.label_sets(classes),
-        suspects.result(),
-        index,
-        claims,
-        split,
-        table,
-        answers,
-        metrics,
-        by_class,
-        pruned,
-    )
+
+    def answers(found: dict[int, Prediction]) -> list[Answer]:
+        return [Answer.of(id, each, label_sets[id].tolist(), places) for id, each in found.items()]
+
+    doubted = answers(suspects.result())
+    return Analysis(doubted, index, claims, split, answers(predictions), metrics, pruned)
+
+
+@torch.no_grad()
+def _for_each_label(
+    model: Model, inference: Inference, label_sets: Int[np.ndarray, "batch most"]
+) -> Iterator[tuple[Bool[np.ndarray, " batch"], Int[np.ndarray, " row"], HeadOutput]]:
+    """The images' first labels, then their second, and so on, each with only its own evidence."""
+    for labels in label_sets.T:
+        output, rows = inference.output, labels >= 0
+        if not rows.any():
+            continue
+        if model.head.task.has_map_for_each_label:
+            asked = torch.from_numpy(labels.clip(0))[:, None].to(model.device)
+            support = model.heatmaps(inference, asked)[:, 0]
+            output = output._replace(evidence=output.evidence.minimum(support))
+        yield rows, labels[rows], HeadOutput(*(values[torch.from_numpy(rows)] for values in output))
 
 
 def _pruned_top1(model: Model, features: Features, test: np.ndarray, index: Index) -> float:

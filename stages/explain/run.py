@@ -1,6 +1,5 @@
 """Find a run's exemplars, and write its report."""
 
-import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,8 +8,11 @@ from stages.console import note
 from stages.devices import choose_device
 from stages.explain.analysis import analyse
 from stages.explain.report import page
+from stages.explain.report.audit import read_audit
 from stages.explain.report.cases import cases
 from stages.explain.report.contents import contents
+from stages.explain.report.gallery import gallery
+from stages.explain.report.pictures import Pictures
 from stages.explain.sheets import draw_sheets
 from stages.explanations.exemplars import Exemplars
 from stages.explanations.explanation import Explainer
@@ -27,19 +29,18 @@ def explain(
         model = Model.load(run, choose_device(device))
         features = model.open_features(location)
         loader = PhotoLoader(features, photos)
-        found, exemplars = analyse(model, features, evaluation), None
+        found = analyse(model, features, evaluation)
         report = stack.enter_context(replacing_folder(run / folder.REPORT))
-        pictures = report / page.PICTURES
-        pictures.mkdir()
+        pictures = Pictures(report)
+        record = contents(model, found, features.manifest.about["dataset"])
         if found.index and found.claims is not None:
             new = stack.enter_context(replacing_folder(run / folder.EXEMPLARS))
-            draw_sheets(found.index, found.claims, loader, pictures)
-            shutil.copytree(pictures, new, dirs_exist_ok=True)  # Each folder can then travel alone.
+            draw_sheets(found.index, found.claims, loader, new)
             found.index.save(new, model.checksum)
-            exemplars = Exemplars(new, found.index)
-        record = contents(model, found, loader, features.manifest.about["dataset"])
-        record |= cases(Explainer(model, exemplars), features, found, loader, pictures)
-        page.write_report(report, record, page.read_audit(run, model.checksum))
+            n_classes, n_parts = len(model.card.classes), model.head.n_parts
+            record |= gallery(Exemplars(new, found.index), n_classes, n_parts, loader, pictures)
+        record |= cases(Explainer(model, None), features, found, loader, pictures)
+        page.write_report(report, record, read_audit(run, model.checksum))
     if pruning := record["pruning"]:
         note(
             f"{pruning['n_kept']:,} of {pruning['n_prototypes']:,} prototypes are in use. Accuracy "

@@ -1,7 +1,5 @@
 """Training images whose label is probably wrong."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from jaxtyping import Int
@@ -10,14 +8,10 @@ from torch.nn import functional as F
 from stages.data.features import Features
 from stages.models.model import Inference, Model
 from stages.models.novelty import describe
+from stages.models.prediction import TOP_K, Prediction
 
 N_CANDIDATES = 256
 DOUBTED_BELOW = 0.7  # The probability of the given label.
-
-
-class Suspect(NamedTuple):
-    id: int
-    rival: int  # The class that it seems to be of.
 
 
 class Suspects:
@@ -35,11 +29,11 @@ class Suspects:
         self._belief[ids] = inference.probabilities.cpu().gather(1, labels[:, None])[:, 0].numpy()
         self._sums.index_add_(0, labels, describe(inference.output).cpu())
 
-    def result(self) -> list[Suspect]:
-        """The least believed first."""
+    def result(self) -> dict[int, Prediction]:
+        """By id, the least believed first."""
         doubted = np.argsort(self._belief)[:N_CANDIDATES]
         doubted = np.sort(doubted[self._belief[doubted] < DOUBTED_BELOW])
-        means, found = F.normalize(self._sums, dim=-1), list[Suspect]()
+        means, found = F.normalize(self._sums, dim=-1), dict[int, Prediction]()
         for ids, _, inference in self._model.infer(self._features, doubted):
             labels, vectors = self._labels[ids, None], describe(inference.output).cpu()
             rivals = inference.probabilities.cpu().scatter(1, labels, -1).argmax(1)
@@ -47,5 +41,7 @@ class Suspects:
             is_given = torch.from_numpy(self._sets[ids]).eq(rivals[:, None]).any(1)
             nearest = (vectors @ means.T).scatter(1, labels, without_it[:, None]).argmax(1)
             agreed = (nearest == rivals) & ~is_given
-            found += map(Suspect, ids[agreed.numpy()].tolist(), rivals[agreed].tolist())
-        return sorted(found, key=lambda suspect: self._belief[suspect.id])
+            paths = self._features.images["path"].take(ids).to_pylist()
+            answers = self._model.predictions(inference, paths, TOP_K)
+            found |= {int(ids[row]): answers[row] for row in np.flatnonzero(agreed)}
+        return {id: found[id] for id in sorted(found, key=lambda id: self._belief[id])}

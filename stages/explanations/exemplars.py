@@ -66,10 +66,13 @@ class Exemplars:
         rows = same_part if len(same_part) else in_class
         rows = rows[np.argsort(-(index.vectors[rows] @ vector))]
         rows = rows[np.sort(np.unique(index.ids[rows], return_index=True)[1])][:most]
-        if not len(rows):
-            return []
+        return self.close_ups(label, rows) if len(rows) else []
+
+    def close_ups(self, label: int, rows: Int[np.ndarray, " row"]) -> list[Image.Image]:
+        """Those of some of a class's rows."""
+        places = rows - self.index.rows(label)[0]
         with Image.open(self.folder / sheet_name(label)) as sheet:
-            return [sheet.crop((x, 0, x + TILE, TILE)) for x in (rows - in_class[0]) * TILE]
+            return [sheet.crop((x, 0, x + TILE, TILE)) for x in places * TILE]
 
 
 def sheet_name(label: int) -> str:

@@ -1,6 +1,7 @@
 """Why a model gave one photo its label."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,14 +14,20 @@ from torch import Tensor
 
 from stages.explanations import figure
 from stages.explanations.exemplars import Exemplars
-from stages.explanations.figure import Part
+from stages.explanations.figure import Panel, Part
 from stages.explanations.overlays import FramedPhoto
-from stages.explanations.parts import claims
+from stages.explanations.parts import claims, found
+from stages.explanations.reading import Reading, isolated
 from stages.models.heads import HeadOutput
 from stages.models.model import Inference, Model
-from stages.models.prediction import Prediction
+from stages.models.prediction import TOP_K, Prediction
 
 MAX_HEATMAPS = 7  # In a picture.
+PARTS_LEGEND = "Each number is a part. Grey is background."
+HEAT_LEGEND = "Warmer places look more like the class."
+OUTLINE_LEGEND = " The blue line encloses what the model took as evidence."
+CLEAN_LEGEND = "Nothing was found. Any warm place is only where the model came nearest to it."
+CROP_LEGEND = "The model did not see the pale margins."
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +41,8 @@ class Explanation:
     framed: FramedPhoto = field(repr=False)
     support: Float[Tensor, " patch"] = field(repr=False)
     by_label: dict[str, Float[Tensor, " patch"]] = field(repr=False)
+    reading: Reading = field(repr=False)
+    filed_under: str | None = field(repr=False)  # The class that the photo's folder is named for.
 
     @cached_property
     def heatmap(self) -> Float[np.ndarray, "y x"]:
@@ -45,28 +54,62 @@ class Explanation:
         """The same for each label that was found."""
         return {name: self.framed.over_photo(values) for name, values in self.by_label.items()}
 
-    def picture(self) -> Image.Image:
-        size = self.framed.fitted(figure.PANEL)
-        panels = {"Photo": self.framed.plain(size)}
-        if self.maps.shape[2] > 1:
-            panels["Parts"] = self.part_map(size)
-        else:
-            panels["Evidence"] = self.framed.with_evidence(
-                torch.tensor(self.evidence).flatten(), size
-            )
-        for name, values in list(self.by_label.items())[:MAX_HEATMAPS]:
-            panels[f"Support for {name}"] = self.framed.with_heat(values, size)
+    @property
+    def telling_parts(self) -> list[Part]:
+        """Those worth a close-up. A lone part that spans several labels' findings shows none."""
+        return [] if self.maps.shape[2] == 1 and len(self.by_label) > 1 else self.parts
+
+    def picture(self, label: str | Sequence[str] | None = None) -> Image.Image:
+        """`label` is the true one, or ones. By default, a folder with a class's name gives it."""
+        width, height = self.framed.size
+        most = figure.WIDE_PANEL if width >= figure.WIDE_FROM * height else figure.PANEL
+        return figure.compose(
+            Path(self.prediction.path or "").name,
+            self.reading,
+            self._truth(label),
+            self.panels(self.framed.fitted(most)),
+            self.telling_parts,
+            self.prediction.labels,
+        )
+
+    def panels(self, size: tuple[int, int]) -> list[Panel]:
+        """The photo and its maps, each at this width and height."""
+        framed, evidence = self.framed, torch.tensor(self.evidence).flatten()
+        panels = [Panel("Photo", framed.plain(size), CROP_LEGEND if framed.is_cropped else "")]
+        has_part_map = self.maps.shape[2] > 1 and bool(self.parts)
+        if has_part_map:
+            panels.append(Panel("Parts", self.part_map(size), PARTS_LEGEND))
         if not self.by_label:
-            panels["Nearest to a finding"] = self.framed.with_heat(self.support, size)
-        return figure.compose(self.prediction, panels, self.parts)
+            heat = framed.with_heat(self.support, evidence, size)
+            return [*panels, Panel("Nearest to a finding", heat, CLEAN_LEGEND)]
+        is_outlined = bool(self.telling_parts) and not has_part_map
+        legend = HEAT_LEGEND + OUTLINE_LEGEND * is_outlined
+        if len(self.by_label) > MAX_HEATMAPS:
+            legend += f" The surest {MAX_HEATMAPS} of {len(self.by_label)} labels are shown."
+        for name, values in list(self.by_label.items())[:MAX_HEATMAPS]:
+            title = f"For {isolated(name)}" if len(self.by_label) > 1 else "Support for the answer"
+            heat = framed.with_heat(values, evidence * is_outlined, size)
+            panels.append(Panel(title, heat, legend))
+        return panels
 
     def part_map(self, size: tuple[int, int]) -> Image.Image:
         """The photo at this width and height, with its parts in their colours."""
         maps, evidence = (torch.tensor(a).flatten(0, 1) for a in (self.maps, self.evidence))
         return self.framed.with_parts(maps, evidence, size)
 
-    def save(self, path: str | Path) -> None:
-        self.picture().save(path)
+    def save(self, path: str | Path, label: str | Sequence[str] | None = None) -> None:
+        self.picture(label).save(path)
+
+    def _truth(self, label: str | Sequence[str] | None) -> tuple[str, bool] | None:
+        """A sentence on the true label, if it is known, and whether the answer agrees."""
+        if label is not None:
+            names = [label] if isinstance(label, str) else label
+            listed = ", ".join(map(isolated, names)) or "none"
+            return f"True label: {listed}", set(names) == set(self.prediction.labels)
+        if self.filed_under is not None:
+            words = f"Label, by its folder: {isolated(self.filed_under)}"
+            return words, self.filed_under in self.prediction.labels
+        return None
 
     def _repr_png_(self) -> bytes:
         png = io.BytesIO()
@@ -93,10 +136,12 @@ class Explainer:
         )
         maps = output.maps[:, : self.model.head.n_parts]
         claimed = claims(maps, output.evidence)
-        found = (claimed > 0).any(0).nonzero()[:, 0].tolist()
         parts = [
-            self._part(part, output, framed.close_up(claimed[:, part], part)) for part in found
+            self._part(part, output, framed.close_up(claimed[:, part], part))
+            for part in found(maps, output.evidence)
         ]
+        (ranked,) = self.model.predictions(inference, [None], TOP_K)  # The caller may list fewer.
+        folder = Path(prediction.path).absolute().parent.name if prediction.path else None
         return Explanation(
             prediction,
             sorted(parts, key=lambda part: -part.say),
@@ -105,6 +150,8 @@ class Explainer:
             framed,
             self.model.heatmap(inference)[0].cpu(),
             {classes[n]: values for n, values in zip(found_labels, each[0].cpu(), strict=True)},
+            Reading.of(ranked, self.model),
+            folder if folder in classes else None,
         )
 
     def _part(self, part: int, output: HeadOutput, close_up: Image.Image) -> Part:

@@ -1,21 +1,24 @@
-"""Lay out one prediction's picture: the answer, the maps, and a row for each part."""
+"""Lay out one prediction's picture. It is narrow, and its letters large, to read on a phone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from PIL import Image, ImageDraw
+import numpy as np
+from PIL import Image
 
-from stages.explanations.lettering import FAINT, badge, font, write
-from stages.explanations.overlays import TILE
-from stages.explanations.parts import colour
-from stages.models.prediction import Prediction
+from stages.explanations.lettering import FAINT, INK, WARNING, badge, line_height, wrap, write
+from stages.explanations.overlays import TILE, heat_colours
+from stages.explanations.reading import Reading, isolated
 
-N_EXEMPLARS, N_COLUMNS, PANELS_PER_ROW = 3, 2, 3
-PANEL = (480, 440)  # The most that a photo takes.
-MARGIN, GAP, HEADER, CAPTION = 32, 20, 104, 34
-WIDTH = 2 * MARGIN + 3 * PANEL[0] + 2 * GAP
-COLUMN = (WIDTH - 2 * MARGIN - 2 * GAP) // N_COLUMNS
-TILE_STEP, ROW = TILE + 4, CAPTION + TILE + 10
-RULE, WARNING = "#dfe3e8", "#b3410c"
+N_EXEMPLARS, N_COLUMNS = 3, 2
+WIDTH, MARGIN, GAP = 900, 24, 20
+INNER = WIDTH - 2 * MARGIN
+COLUMN = (INNER - GAP) // N_COLUMNS
+PANEL = (COLUMN, 480)  # The most that a photo takes.
+WIDE_PANEL, WIDE_FROM = (INNER, COLUMN), 2  # For a photo this many times as wide as it is tall.
+TITLE, TEXT = 44, 28  # On a phone 390 points wide, text is 12 points.
+SMALL_TILE, BADGE = 98, 18
 
 
 @dataclass(frozen=True)
@@ -29,59 +32,109 @@ class Part:
     exemplars: list[Image.Image] = field(repr=False)  # This part in training photos of that class.
 
 
+class Panel(NamedTuple):
+    title: str
+    image: Image.Image
+    legend: str = ""
+
+
+def legend(panels: Sequence[Panel]) -> str:
+    return " ".join(dict.fromkeys(panel.legend for panel in reversed(panels) if panel.legend))
+
+
+def dissent(part: Part, answers: Sequence[str]) -> str:
+    """Nearly every part votes for the answer. Only the exceptions are worth words."""
+    return "" if part.label in answers else f"Suggests {isolated(part.label)}"
+
+
 def compose(
-    prediction: Prediction, panels: dict[str, Image.Image], parts: list[Part]
+    source: str,
+    reading: Reading,
+    truth: tuple[str, bool] | None,
+    panels: Sequence[Panel],
+    parts: Sequence[Part],
+    answers: Sequence[str],
 ) -> Image.Image:
-    step = CAPTION + max(panel.height for panel in panels.values()) + GAP
-    top = HEADER + step * -(-len(panels) // PANELS_PER_ROW)
-    n_rows = -(-len(parts) // N_COLUMNS)
-    sheet = Image.new("RGB", (WIDTH, top + CAPTION + n_rows * ROW + GAP), "white")
-    draw = ImageDraw.Draw(sheet)
-    _header(draw, prediction)
-    for place, (title, panel) in enumerate(panels.items()):
-        row, column = divmod(place, PANELS_PER_ROW)
-        x, y = MARGIN + column * (PANEL[0] + GAP), HEADER + row * step
-        write(draw, (x, y + 4), title, font(18, bold=True), PANEL[0])
-        sheet.paste(panel, (x, y + CAPTION))
-    heading = "Each part's vote" if parts else "There is no evidence of anything"
-    if any(part.exemplars for part in parts):
-        heading += ", and the training photos that it looks like"
-    write(draw, (MARGIN, top + 4), heading, font(18, bold=True), WIDTH)
-    for place, part in enumerate(parts):
-        row, column = divmod(place, N_COLUMNS)
-        _part_row(sheet, MARGIN + column * (COLUMN + 2 * GAP), top + CAPTION + row * ROW, part)
+    """`truth` is a sentence on the true label, and whether the answer agrees with it."""
+    header = [_text(source, colour=FAINT), _text(reading.answer, TITLE, most=3)]
+    if reading.rivals:
+        header.append(_text(f"Next: {reading.rivals}", colour=FAINT))
+    if truth:
+        header.append(_text(truth[0], colour=INK if truth[1] else WARNING))
+    header += [_text(f"{k}. {why}", colour=WARNING, most=4) for k, why in reading.cautions.items()]
+    n_columns = N_COLUMNS if panels[0].image.width <= COLUMN else 1
+    width = COLUMN if n_columns > 1 else INNER
+    cells = [_stack([_text(each.title, width=width, most=1), each.image]) for each in panels]
+    if len(cells) % n_columns:  # The legend fills the gap.
+        blocks = [_stack(header), _grid([*cells, _legend(panels, COLUMN)], n_columns)]
+    else:
+        blocks = [_stack(header), _grid(cells, n_columns), _legend(panels, INNER)]
+    if parts:
+        blocks.append(_parts(parts, answers))
+    body = _stack(blocks, GAP)
+    sheet = Image.new("RGB", (WIDTH, body.height + 2 * MARGIN), "white")
+    sheet.paste(body, (MARGIN, MARGIN))
     return sheet
 
 
-def _header(draw: ImageDraw.ImageDraw, prediction: Prediction) -> None:
-    width = WIDTH - 2 * MARGIN
-    ranked = [
-        f"{c:.0%} {name}"
-        for name, c in zip(prediction.top_labels, prediction.top_confidences, strict=True)
-    ]
-    n_given = len(prediction.labels)
-    title = ",   ".join([*ranked[:n_given], *prediction.labels[len(ranked) :]]) or "No label"
-    write(draw, (MARGIN, 22), title, font(32, bold=True), width - 150)
-    if prediction.unsure:
-        draw.text((WIDTH - MARGIN, 28), "Unsure", WARNING, font(26, bold=True), "ra")
-    facts = [f"Novelty {prediction.novelty:.2f}", *ranked[n_given : n_given + 2]]
-    write(draw, (MARGIN, 66), "   ·   ".join(facts), font(17), width, FAINT)
+def _legend(panels: Sequence[Panel], width: int) -> Image.Image:
+    scale = Image.new("RGB", (width, line_height(TEXT)), "white")
+    ramp = heat_colours(np.linspace(0, 1, 200)[None].repeat(22, 0))
+    write(scale, (0, 0), "Weak", TEXT, FAINT)
+    scale.paste(Image.fromarray(ramp.astype(np.uint8)), (90, 9))
+    write(scale, (302, 0), "Strong", TEXT, FAINT)
+    return _stack([scale, _text(legend(panels), colour=FAINT, width=width, most=12)])
 
 
-def _part_row(sheet: Image.Image, x: int, y: int, part: Part) -> None:
-    draw, top = ImageDraw.Draw(sheet), y + CAPTION
-    badge(draw, (x + 13, y + 15), part.number - 1, radius=13)
-    write(draw, (x + 34, y + 5), part.label, font(17, bold=True), COLUMN - 34)
-    left, exemplars_at = x + TILE + 14, x + COLUMN - N_EXEMPLARS * TILE_STEP
-    width = exemplars_at - left - 14
-    sheet.paste(part.close_up, (x, top))
-    for place, exemplar in enumerate(part.exemplars):
-        sheet.paste(exemplar, (exemplars_at + place * TILE_STEP, top))
-    write(draw, (left, top), f"votes {part.vote:.0%}", font(17), width)
-    draw.rectangle((left, top + 26, left + width, top + 33), RULE)
-    draw.rectangle((left, top + 26, left + width * part.vote, top + 33), colour(part.number - 1))
-    write(draw, (left, top + 44), f"weight {part.say:.0%}", font(15), width, FAINT)
-    if part.prototype:
-        write(draw, (left, top + 66), f"prototype {part.prototype}", font(15), width, FAINT)
-    if part.exemplars:
-        write(draw, (left, top + TILE - 22), "looks like  →", font(17), width)
+def _parts(parts: Sequence[Part], answers: Sequence[str]) -> Image.Image:
+    """In the order of their numbers, in which a reader looks them up."""
+    is_alone = len(parts) == 1
+    heading = "The evidence close up" if is_alone else "Each part close up"
+    if any(part.exemplars for part in parts):
+        heading += ", beside training photos like it"
+    cells = []
+    for part in sorted(parts, key=lambda part: part.number):
+        tiles = _tiles(part, 3 * TILE // 2 if is_alone else SMALL_TILE)
+        if not is_alone:
+            badge(tiles, (BADGE, BADGE), part.number - 1, BADGE)
+        width = INNER if is_alone else COLUMN
+        cells.append(_stack([tiles, _text(dissent(part, answers), colour=WARNING, width=width)]))
+    return _stack([_text(heading), _grid(cells, 1 if is_alone else N_COLUMNS)], GAP // 2)
+
+
+def _tiles(part: Part, side: int) -> Image.Image:
+    """A gap sets this photo's close-up apart from the exemplars."""
+    row = Image.new("RGB", ((1 + N_EXEMPLARS) * (side + 2) + GAP // 2, side), "white")
+    for place, tile in enumerate([part.close_up, *part.exemplars]):
+        x = place * (side + 2) + (GAP // 2 if place else 0)
+        row.paste(tile.resize((side, side), Image.Resampling.LANCZOS), (x, 0))
+    return row
+
+
+def _text(
+    text: str, size: int = TEXT, colour: str = INK, width: int = INNER, most: int = 2
+) -> Image.Image:
+    lines = wrap(text, size, width, most)
+    block = Image.new("RGB", (width, len(lines) * line_height(size)), "white")
+    for place, line in enumerate(lines):
+        write(block, (0, place * line_height(size)), line, size, colour)
+    return block
+
+
+def _stack(blocks: Sequence[Image.Image], gap: int = 0) -> Image.Image:
+    tops = np.cumsum([0, *(block.height + gap for block in blocks)]).tolist()
+    size = max((block.width for block in blocks), default=0), max(tops[-1] - gap, 0)
+    stack = Image.new("RGB", size, "white")
+    for block, top in zip(blocks, tops, strict=False):
+        stack.paste(block, (0, top))
+    return stack
+
+
+def _grid(cells: Sequence[Image.Image], n_columns: int) -> Image.Image:
+    rows = []
+    for start in range(0, len(cells), n_columns):
+        members = cells[start : start + n_columns]
+        rows.append(Image.new("RGB", (INNER, max(cell.height for cell in members)), "white"))
+        for place, cell in enumerate(members):
+            rows[-1].paste(cell, (place * (COLUMN + GAP), 0))
+    return _stack(rows, GAP)

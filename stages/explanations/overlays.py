@@ -8,7 +8,7 @@ import numpy as np
 import scipy  # Its submodules load when first used, which spares predict their start-up.
 import torch
 from jaxtyping import Bool, Float
-from PIL import Image, ImageColor, ImageDraw
+from PIL import Image, ImageColor
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -22,7 +22,8 @@ CLOSE_UP_MARGIN, CLOSEST = 1.3, 3  # Of the part's extent, and in patches.
 TINT, SHADE, VEIL = 0.55, 0.4, 0.8
 HEAT_OPACITY = 0.7
 POINTS_PER_PATCH = 14  # Along each side, in a heatmap.
-EVIDENCE_COLOUR = "#ffb000"
+EVIDENCE_COLOUR = "#00d5ff"
+UNCROPPED = 0.99  # The view's share of each side of the photo.
 
 Size = tuple[int, int]
 Rgb = Float[np.ndarray, "height width 3"]
@@ -64,35 +65,30 @@ class FramedPhoto:
         fields, seen = self._spread(torch.cat([maps, evidence[:, None]], 1), Window(), size)
         lead, winner = (t.numpy() for t in parts.claims(fields[..., :-1], fields[..., -1]).max(-1))
         rgb, places = _greyed(self.plain(size)), {}
-        for part in np.unique(winner[(lead > 0) & seen]).tolist():
+        for part in np.intersect1d(winner[(lead > 0) & seen], parts.found(maps, evidence)).tolist():
             region = (lead > 0) & seen & (winner == part)
             rgb = _mix(rgb, parts.colour(part), TINT * region + (1 - TINT) * _outline(region))
             places[part] = _heart(region)
         picture = _image(_mix(rgb, "white", VEIL * ~seen))
         for part, place in places.items():
-            badge(ImageDraw.Draw(picture), place, part, radius=max(7, max(size) // 42))
+            badge(picture, place, part, radius=max(7, max(size) // 36))
         return picture
 
-    def with_evidence(self, evidence: Float[Tensor, " patch"], size: Size) -> Image.Image:
-        """The evidence lit and outlined, and the rest in shadow."""
-        fields, seen = self._spread(evidence[:, None], Window(), size)
-        strength = fields[..., 0].numpy()
-        rgb = _mix(np.asarray(self.plain(size), np.float32), "black", 0.75 * (1 - strength))
-        rgb = _mix(rgb, EVIDENCE_COLOUR, _outline((strength > parts.IN_EVIDENCE) & seen))
-        return _image(
-            np.where(seen[..., None], rgb, _mix(_greyed(self.plain(size)), "white", VEIL))
-        )
-
-    def with_heat(self, support: Float[Tensor, " patch"], size: Size) -> Image.Image:
-        """A grey photo, warmer where the support is higher."""
-        from matplotlib import colormaps
-
-        fields, seen = self._spread(support[:, None], Window(), size)
-        heat = fields[..., 0].numpy()
-        colours = 255 * colormaps["inferno"](0.2 + 0.75 * heat)[..., :3]
+    def with_heat(
+        self, support: Float[Tensor, " patch"], evidence: Float[Tensor, " patch"], size: Size
+    ) -> Image.Image:
+        """A grey photo, warmer where the support is higher, with the evidence outlined."""
+        fields, seen = self._spread(torch.stack([support, evidence], 1), Window(), size)
+        heat, strength = fields.permute(2, 0, 1).numpy()
         rgb = _greyed(self.plain(size))
-        rgb += (HEAT_OPACITY * heat)[..., None] * (colours - rgb)
+        rgb += (HEAT_OPACITY * heat * seen)[..., None] * (heat_colours(heat) - rgb)
+        rgb = _mix(rgb, EVIDENCE_COLOUR, _outline((strength > parts.IN_EVIDENCE) & seen))
         return _image(_mix(rgb, "white", VEIL * ~seen))
+
+    @property
+    def is_cropped(self) -> bool:
+        """Whether the model saw only some of the photo."""
+        return bool(self._affine[0].diagonal().abs().min() < UNCROPPED)
 
     def over_photo(self, values: Float[Tensor, " patch"]) -> Float[np.ndarray, "y x"]:
         """Patches' values on a finer grid that spans the whole photo."""
@@ -137,6 +133,12 @@ class FramedPhoto:
         square = values.float().T.unflatten(1, self.grid)
         fields = F.grid_sample(square[None], points[None], "bilinear", "border", False)
         return fields[0].permute(1, 2, 0), inside(points).numpy()
+
+
+def heat_colours(heat: Float[np.ndarray, "height width"]) -> Rgb:
+    from matplotlib import colormaps
+
+    return 255 * colormaps["inferno"](0.2 + 0.75 * heat)[..., :3]
 
 
 def save_jpeg(picture: Image.Image, path: Path, comment: bytes = b"") -> None:

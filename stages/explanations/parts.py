@@ -32,3 +32,8 @@ def claims(
     first, second = F.pad(maps, (0, 1)).topk(2).values.split(1, -1)
     lead = maps - torch.where(maps == first, second, first)
     return torch.minimum(lead, 2 * (evidence[..., None] - IN_EVIDENCE))
+
+
+def found(maps: Float[Tensor, "patch part"], evidence: Float[Tensor, " patch"]) -> list[int]:
+    """The parts that claim some patch."""
+    return (claims(maps, evidence) > 0).any(0).nonzero()[:, 0].tolist()

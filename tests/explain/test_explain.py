@@ -71,6 +71,17 @@ def test_another_models_exemplars_and_audit_are_ignored(own_run):
     assert "Not audited" not in (old / "report" / "index.html").read_text()
 
 
+def test_a_report_of_the_first_release_is_left_as_it_is_by_an_audit(own_run, capsys):
+    run = own_run()
+    (run / "report").mkdir()
+    checksum = json.loads((run / "model.json").read_bytes())["checksum"]
+    (run / "report" / "contents.json").write_text(json.dumps({"checksum": checksum, "pairs": []}))
+    (run / "report" / "index.html").write_text("old")
+    pipeline.audit(run)
+    assert (run / "report" / "index.html").read_text() == "old"
+    assert "`pipeline explain` redoes it" in capsys.readouterr().err
+
+
 def test_a_failure_leaves_the_old_report_whole(own_run, monkeypatch):
     run = own_run()
     pipeline.explain(run)
@@ -92,12 +103,9 @@ def test_moved_photos_are_asked_for_and_a_wrong_label_is_found(
     with pytest.raises(pipeline.PipelineError, match="--photos"):
         pipeline.explain()
     pipeline.explain(photos=moved)
-    first = contents(run)["suspects"][0]
-    assert (first["path"], first["labels"], first["answer"]) == (
-        "train/blue/really-red.jpg",
-        [0],
-        2,
-    )
+    first = contents(run)["cases"][str(contents(run)["lists"]["suspects"][0])]
+    assert first["path"] == "train/blue/really-red.jpg"
+    assert (first["labels"], first["named"]) == ([0], [2])
 
     tiny.draw_photo("red", 501).save(moved / first["path"])
     with pytest.raises(pipeline.PipelineError, match="is not the photo"):

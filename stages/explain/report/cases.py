@@ -1,81 +1,135 @@
-"""The photos that a report shows one by one, and their pictures."""
+"""The photos that a report lists one by one. All are listed, and as many drawn as have room."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from itertools import chain, zip_longest
 
 import numpy as np
 
+from stages.console import progress
 from stages.data.features import Features
 from stages.explain.analysis import Analysis
-from stages.explain.report.contents import Json
-from stages.explanations.explanation import Explainer
-from stages.explanations.overlays import save_jpeg
+from stages.explain.answers import Answer
+from stages.explain.report.contents import Json, spread
+from stages.explain.report.pictures import Pictures
+from stages.explanations.explanation import Explainer, Explanation
+from stages.explanations.figure import dissent, legend
 from stages.explanations.photos import PhotoLoader
-from stages.models.prediction import TOP_K
+from stages.explanations.reading import CLOSE_CALL, Reading
 
-N_EXAMPLES, N_MISTAKES, N_SUSPECTS = 6, 18, 24
-THUMBNAIL = (420, 340)
+N_EXAMPLES, N_AT_FIRST = 6, 12  # The second is how many of a list the page shows until asked.
+PANEL, THUMBNAIL, CLOSE_UP = (400, 340), (180, 150), 96
+MOST_EXPLAINED, EXPLAINED_BYTES, THUMBNAIL_BYTES = 300, 9_000_000, 12_000_000
+BATCH = 16
 
 
 def cases(
-    explain: Explainer, features: Features, analysis: Analysis, loader: PhotoLoader, folder: Path
-) -> dict[str, list[Json]]:
-    """Typical right answers, the most confident wrong ones, and doubtful training labels."""
-    table = analysis.predictions
-    by_confidence = np.argsort(-table["confidence"].to_numpy(), kind="stable")
-    ids, is_right = (table[name].to_numpy()[by_confidence] for name in ("id", "correct"))
-    answers = analysis.answers[by_confidence]
-    answer_to = dict(zip(ids.tolist(), answers.tolist(), strict=True))
-    groups: dict[str, Sequence[tuple[int, int]]] = {
-        "examples": [(id, answer_to[id]) for id in _typical(ids[is_right], analysis.labels)],
-        "mistakes": [(id, answer_to[id]) for id in ids[~is_right][:N_MISTAKES].tolist()],
-        "suspects": analysis.suspects[:N_SUSPECTS],
+    explain: Explainer,
+    features: Features,
+    analysis: Analysis,
+    loader: PhotoLoader,
+    pictures: Pictures,
+) -> Json:
+    """`lists` has the ids in each list, and `cases` a record for each id."""
+    answers = sorted(analysis.answers, key=lambda answer: -answer.prediction.confidence)
+    readings = {
+        answer.id: Reading.of(answer.prediction, explain.model)
+        for answer in (*answers, *analysis.suspects)
     }
-    shown = np.array([id for group in groups.values() for id, _ in group], int)
-    drawn = _draw(explain, features, loader, shown, folder)
-    given = features.images["label"]
+    lists = {
+        "mistakes": [answer for answer in answers if not answer.is_right],
+        "doubts": [answer for answer in answers[::-1] if readings[answer.id].cautions],
+        "suspects": analysis.suspects,
+        "examples": _typical([answer for answer in answers if answer.is_right]),
+    }
+    first_seen = (each[:N_AT_FIRST] for each in lists.values())
+    by_need = chain(*first_seen, _in_turns(lists["mistakes"]), *lists.values())
+    queue = list({answer.id: answer for answer in by_need}.values())
+    drawn = dict(_draw(queue, explain, features, loader, pictures))
+    places = {name: label for label, name in enumerate(explain.model.card.classes)}
+    records = {a.id: _record(a, readings[a.id], places) | drawn.get(a.id, {}) for a in queue}
+    for suspect in analysis.suspects:  # Here it is the label that is in question.
+        records[suspect.id]["outcome"] = "Doubted"
+    n_close = sum(CLOSE_CALL in readings[answer.id].cautions for answer in answers)
     return {
-        name: [
-            drawn[id]
-            | {
-                "labels": [n for n in analysis.label_sets[id].tolist() if n >= 0],
-                "given": given[id].as_py(),
-                "answer": answer,
-            }
-            for id, answer in group
-        ]
-        for name, group in groups.items()
+        "close_calls": 100 * n_close / len(answers),
+        "lists": {name: [answer.id for answer in each] for name, each in lists.items()},
+        "cases": {str(id): record for id, record in records.items()},
     }
 
 
-def _typical(ids: np.ndarray, labels: np.ndarray) -> list[int]:
-    """Of images in order of confidence, the median one of classes spread over the list."""
-    present = np.unique(labels[ids])
-    spread = present[np.linspace(0, len(present) - 1, min(N_EXAMPLES, len(present))).astype(int)]
-    members = (ids[labels[ids] == label] for label in spread)
-    return [int(of_class[len(of_class) // 2]) for of_class in members]
+def _record(answer: Answer, reading: Reading, places: dict[str, int]) -> Json:
+    """`compared` is the best class, and the one that it should have been, or else nearly was."""
+    best, *rivals = (places[name] for name in answer.prediction.top_labels)
+    return {
+        "path": answer.prediction.path,
+        "labels": answer.labels,
+        "named": answer.named,
+        "outcome": "Right" if answer.is_right else "Wrong",
+        "confidence": round(answer.prediction.confidence, 4),
+        "compared": list(dict.fromkeys([best, *answer.missed, *answer.named, *rivals]))[:2],
+        **asdict(reading),
+    }
+
+
+def _by_label(answers: Sequence[Answer]) -> list[list[Answer]]:
+    groups = defaultdict(list)
+    for answer in answers:
+        groups[min(answer.labels, default=-1)].append(answer)
+    return [groups[label] for label in sorted(groups)]
+
+
+def _typical(answers: Sequence[Answer]) -> list[Answer]:
+    """Of answers in order of confidence, the median one of classes spread over the list."""
+    return [group[len(group) // 2] for group in spread(_by_label(answers), N_EXAMPLES)]
+
+
+def _in_turns(answers: Sequence[Answer]) -> Iterator[Answer]:
+    """One of each class before a second of any, so that no class is left without pictures."""
+    return filter(None, chain(*zip_longest(*_by_label(answers))))
 
 
 def _draw(
-    explain: Explainer, features: Features, loader: PhotoLoader, shown: np.ndarray, folder: Path
-) -> dict[int, Json]:
-    model, drawn = explain.model, {}
-    for ids, _, inference in model.infer(features, shown):
-        answers = model.predictions(inference, list(map(loader.path, ids)), TOP_K)
-        for row, (id, answer, framed) in enumerate(
-            zip(ids.tolist(), answers, loader.framed_photos(ids), strict=True)
-        ):
-            size = framed.fitted(THUMBNAIL)
-            pictures = {"photo": framed.plain(size)}
-            if model.head.explains:
-                explanation = explain(answer, framed, inference, row)
-                pictures |= {"parts": explanation.part_map(size), "why": explanation.picture()}
-            for kind, picture in pictures.items():
-                save_jpeg(picture, folder / f"{kind}-{id}.jpg")
-            drawn[id] = {
-                "id": id,
-                "path": answer.path,
-                "confidence": 100 * answer.confidence,
-                "found": ";".join(sorted(answer.labels)),
-            }
-    return drawn
+    queue: Sequence[Answer],
+    explain: Explainer,
+    features: Features,
+    loader: PhotoLoader,
+    pictures: Pictures,
+) -> Iterator[tuple[int, Json]]:
+    """Explanations while their room lasts, then small photos while theirs does."""
+    before = pictures.n_bytes
+    with progress("Drawing", len(queue), "photos") as advance:
+        for start in range(0, len(queue), BATCH):
+            batch = {answer.id: answer.prediction for answer in queue[start : start + BATCH]}
+            spent = pictures.n_bytes - before
+            if start < MOST_EXPLAINED and spent < EXPLAINED_BYTES:
+                for ids, _, inference in explain.model.infer(features, np.array(sorted(batch))):
+                    for row, framed in enumerate(loader.framed_photos(ids)):
+                        id = int(ids[row])
+                        if explain.model.head.explains:
+                            why = explain(batch[id], framed, inference, row)
+                            yield id, _explained(id, why, pictures)
+                        else:
+                            photo = pictures.add(f"{id}-0", framed.plain(framed.fitted(PANEL)))
+                            yield id, {"panels": [{"title": "Photo", "file": photo}]}
+            elif spent < EXPLAINED_BYTES + THUMBNAIL_BYTES:
+                for id, framed in zip(batch, loader.framed_photos(batch), strict=True):
+                    small = framed.plain(framed.fitted(THUMBNAIL))
+                    yield id, {"thumbnail": pictures.add(str(id), small)}
+            advance(len(batch))
+
+
+def _explained(id: int, why: Explanation, pictures: Pictures) -> Json:
+    panels = why.panels(why.framed.fitted(PANEL))
+    parts = sorted(why.telling_parts, key=lambda part: part.number)
+    close_ups = [part.close_up for part in parts]
+    return {
+        "panels": [
+            {"title": panel.title, "file": pictures.add(f"{id}-{place}", panel.image)}
+            for place, panel in enumerate(panels)
+        ],
+        "legend": legend(panels),
+        "close_ups": pictures.add_strip(f"{id}-parts", close_ups, CLOSE_UP) if parts else None,
+        "parts": [(part.number - 1, dissent(part, why.prediction.labels)) for part in parts],
+    }

@@ -1,91 +1,79 @@
-"""What a report says, as plain records. A class is its place in the model's list."""
+"""A report's figures and tables, as plain records. A class is its place in the model's list."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
+from itertools import product
+from typing import Any, TypeVar
 
 import numpy as np
 
 from stages.explain.analysis import Analysis
-from stages.explanations.exemplars import NONE, Index, sheet_name
-from stages.explanations.photos import PhotoLoader
+from stages.explain.answers import Answer
 from stages.models import metrics
 from stages.models.model import Model
 
-HEADLINE = ("mean_class_accuracy", "mean_ap", "pointing", "ece", "unsure")
-N_PAIRS, N_ACROSS = 12, 10
+HEADLINE = ("mean_class_accuracy", "mean_ap", "pointing", "clean_with_evidence", "ece", "unsure")
 
 Json = dict[str, Any]
+Item = TypeVar("Item")
 
 
-def contents(model: Model, analysis: Analysis, loader: PhotoLoader, dataset: str) -> Json:
-    recipe, index, table = model.head.recipe, analysis.index, analysis.predictions
-    ids, confidence, correct = (table[name].to_numpy() for name in ("id", "confidence", "correct"))
-    labels, answers = analysis.labels[ids], analysis.answers
-    counts = Counter(analysis.label_sets[ids].ravel().tolist())
-    classes = [
-        {"name": name, "accuracy": analysis.by_class.get(name), "n_images": counts[label]}
-        | (_exemplars(index, label, loader) if index else {})
-        for label, name in enumerate(model.card.classes)
-    ]
-    mistaken = ~correct & (labels < len(classes)) & (labels != answers)
-    confusions = Counter(zip(labels[mistaken].tolist(), answers[mistaken].tolist(), strict=True))
-    bins = (values.tolist() for values in metrics.reliability(confidence, correct))
+def contents(model: Model, analysis: Analysis, dataset: str) -> Json:
+    recipe, answers, index = model.head.recipe, analysis.answers, analysis.index
+    confidence = np.array([answer.prediction.confidence for answer in answers])
+    is_true = np.array([a.prediction.label in _names(model, a.labels) for a in answers])
+    bins = (values.tolist() for values in metrics.reliability(confidence, is_true))
+    pairs = Counter(pair for a in answers for pair in product(a.missed, a.wrongly_named))
+    classes = _classes(model.card.classes, answers)
     return {
         "checksum": model.checksum,
         "dataset": dataset,
         "head": f"{recipe.head} ({recipe.name})",
         "backbone": f"{model.card.encoding.backbone} at {model.card.encoding.size} px",
+        "explains": model.head.explains,
+        "evidence": getattr(recipe, "evidence", None),
+        "clean_class": getattr(recipe, "clean_class", None),
         "split": analysis.split,
-        "n_images": len(labels),
-        "top1": 100 * correct.mean(),
+        "n_images": len(answers),
+        "top1": 100 * float(np.mean([answer.is_right for answer in answers])),
         **{name: analysis.metrics.get(name) for name in HEADLINE},
-        "pruning": _pruning(index, analysis.pruned_top1),
+        "pruning": None
+        if index is None or analysis.pruned_top1 is None
+        else {
+            "n_kept": int(index.kept.sum()),
+            "n_prototypes": len(index.kept),
+            "top1": analysis.pruned_top1,
+        },
         "classes": classes,
-        "parts": _across_classes(index, model.head.n_parts, loader) if index else [],
-        "pairs": [(*pair, count) for pair, count in confusions.most_common(N_PAIRS)],
+        "worst_first": sorted(range(len(classes)), key=lambda label: _standing(classes[label])),
+        "pairs": [(*pair, count) for pair, count in pairs.most_common()],
         "reliability": list(zip(*bins, strict=True)),
+        "parts": [],  # Unless there is a gallery.
     }
 
 
-def _pruning(index: Index | None, top1: float | None) -> Json | None:
-    if index is None or top1 is None:
-        return None
-    return {"n_kept": int(index.kept.sum()), "n_prototypes": len(index.kept), "top1": top1}
+def spread(items: Sequence[Item], most: int) -> list[Item]:
+    """Some, evenly from the first to the last."""
+    return [items[at] for at in np.linspace(0, len(items) - 1, min(most, len(items)), dtype=int)]
 
 
-def _exemplars(index: Index, label: int, loader: PhotoLoader) -> Json:
-    """Every exemplar of each prototype that is kept, and the best of each part."""
-    rows = index.rows(label)
-    owners = index.prototypes[rows]
-    of_parts = rows[owners == NONE]
-    best = of_parts[np.unique(index.parts[of_parts], return_index=True)[1]]
-    return {
-        "prototypes": [
-            (prototype + 1, [_tile(index, row, loader) for row in rows[owners == prototype]])
-            for prototype in np.unique(owners[owners != NONE]).tolist()
-        ],
-        "parts": [_tile(index, row, loader) for row in best],
+def _names(model: Model, labels: list[int]) -> list[str]:
+    return [model.card.classes[label] for label in labels]
+
+
+def _classes(names: list[str], answers: Sequence[Answer]) -> list[Json]:
+    counts = {
+        "n_images": Counter(label for answer in answers for label in answer.labels),
+        "n_missed": Counter(label for answer in answers for label in answer.missed),
+        "n_wrongly_named": Counter(label for answer in answers for label in answer.wrongly_named),
     }
+    return [
+        {"name": name} | {key: count[label] for key, count in counts.items()}
+        for label, name in enumerate(names)
+    ]
 
 
-def _across_classes(index: Index, n_parts: int, loader: PhotoLoader) -> list[list[Json]]:
-    """Each part's best exemplar in classes spread over the list."""
-    strips = []
-    for part in range(n_parts):
-        rows = np.flatnonzero((index.prototypes == NONE) & (index.parts == part))
-        best = rows[np.unique(index.labels[rows], return_index=True)[1]]
-        spread = np.linspace(0, len(best) - 1, min(N_ACROSS, len(best))).astype(int)
-        strips.append([_tile(index, row, loader) for row in best[spread]])
-    return strips
-
-
-def _tile(index: Index, row: int, loader: PhotoLoader) -> Json:
-    label = int(index.labels[row])
-    rows = index.rows(label)
-    return {
-        "sheet": sheet_name(label),
-        "offset": round(100 * float(row - rows[0]) / max(len(rows) - 1, 1), 4),  # As CSS wants it.
-        "label": label,
-        "part": int(index.parts[row]),
-        "path": loader.path(index.ids[row]),
-    }
+def _standing(record: Json) -> tuple[bool, float, int]:
+    """Lowest for the class that is missed most often. Those without test photos come last."""
+    share_missed = record["n_missed"] / max(1, record["n_images"])
+    return not record["n_images"], -share_missed, -record["n_wrongly_named"]
