@@ -1,7 +1,6 @@
 """The confusion matrix and the training curves, as PNG files."""
 
 import io
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from stages.explanations import fonts
 from stages.models.prediction import Prediction
 
 MAX_NAMED, MAX_NUMBERED, MAX_CELLS = 60, 15, 1000
@@ -42,7 +42,11 @@ def confusion_plot(
     axes.set(xlabel="Predicted", ylabel="True")
     if n <= MAX_NAMED:
         names = [name[:NAME_LENGTH] for name in classes]
-        style: dict[str, Any] = {"fontsize": 9 if n <= MAX_NUMBERED else 7, "parse_math": False}
+        style: dict[str, Any] = {
+            "fontfamily": fonts.families("".join(names)),
+            "fontsize": 9 if n <= MAX_NUMBERED else 7,
+            "parse_math": False,
+        }
         axes.set_xticks(range(n), names, rotation=90, **style)
         axes.set_yticks(range(n), names, **style)
     if n <= MAX_NUMBERED:
@@ -68,7 +72,6 @@ def curves_plot(curves: Path) -> bytes:
 
 def _png(figure: Figure) -> bytes:
     png = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+    with fonts.quietly():
         figure.savefig(png, format="png", dpi=110)
     return png.getvalue()
