@@ -37,6 +37,7 @@ stages:
     deps:
       - runs/dvc/model.json
       - stages/evaluate
+      - stages/explanations/fonts.py
       - stages/models
       - stages/data/features.py
       - stages/data/truth.py
