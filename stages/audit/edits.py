@@ -1,11 +1,11 @@
 """The edits: which patches each keeps, of which photos, and what takes the place of the rest."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -31,13 +31,16 @@ CAPTIONS = {
     "centre_swapped": "With the corners of a photo of another class",
 }
 
+Viewer = Callable[[np.ndarray], Pixels]  # From places in the sample to their photos.
+
 
 @dataclass(frozen=True)
 class Edit:
     kept: Regions
     applies: Outcomes
-    fill: Literal["grey", "paint", "donor"] = "grey"
-    withheld: Regions | None = None  # What each photo's donor does not lend.
+    lenders: Int[np.ndarray, " photo"] | None = None  # Whose pixels fill the rest. Else it is grey.
+    withheld: Regions | None = None  # What they do not lend.
+    is_blended: bool = False  # Whether the fill is shaded to meet what is kept without a seam.
 
 
 def plan_edits(sample: Sample) -> dict[str, Edit]:
@@ -54,53 +57,56 @@ def plan_edits(sample: Sample) -> dict[str, Edit]:
         edits["object_swapped"] = _swap(sample, _with_margin(sample, sample.objects))
         if sample.seeks_findings:
             is_known = sample.objects.any(1).numpy() | sample.is_clean
-            edits["object_removed"] = Edit(~objects, is_known, "paint")
+            edits["object_removed"] = _removal(sample, objects, is_known)
     return {name: edit for name, edit in edits.items() if edit.applies.any()}
 
 
 def apply(
-    edit: Edit,
-    rows: np.ndarray,
-    own: Pixels,
-    donors: Pixels,
-    grid: Grid,
-    grey: Float[Tensor, "3 1 1"],
+    edit: Edit, rows: np.ndarray, view: Viewer, grid: Grid, grey: Float[Tensor, "3 1 1"]
 ) -> Pixels:
-    """Edit the sample's `rows`, given their pixels and their donors'."""
+    """Edit some of the sample's photos."""
 
     def keep(pixels: Pixels, kept: Regions, fill: Tensor) -> Pixels:
         return keep_patches(pixels, kept[rows].to(pixels.device), grid, fill)
 
-    fill = grey
-    if edit.fill == "paint":
-        zero = torch.zeros_like(grey)
-        known = keep(torch.ones_like(own), edit.kept, zero)
-        fill = _painted(own * known, known, grey)
-    elif edit.withheld is not None:
-        fill = keep(donors, ~edit.withheld, grey)
+    own, fill = view(rows), grey if edit.lenders is None else view(edit.lenders[rows])
+    if edit.withheld is not None:
+        fill = keep(fill, ~edit.withheld, grey)
+    if edit.is_blended:
+        known = keep(torch.ones_like(own), edit.kept, torch.zeros_like(grey))
+        fill = (fill + _spread((own - fill) * known, known)).clamp(0, 1)
     return keep(own, edit.kept, fill)
 
 
 def _of_evidence(sample: Sample, evidence: Regions) -> dict[str, Edit]:
-    """To a model that seeks findings, a grey hole would be one. Theirs are painted over."""
     everyone, holes = np.ones(len(sample.ids), bool), _holes(sample, evidence)
     random = regions.random_like(holes, sample.grid, torch.Generator().manual_seed(SEED))
     edits = {}
     for name, region in (("evidence", holes), ("random", random)):
         edits[f"{name}_kept"] = Edit(region, everyone)
-        edits[f"{name}_removed"] = Edit(
-            ~region, everyone, "paint" if sample.seeks_findings else "grey"
-        )
+        edits[f"{name}_removed"] = _removal(sample, region, everyone)
     if not sample.seeks_findings:
         edits["evidence_swapped"] = _swap(sample, evidence)
     return edits
+
+
+def _removal(sample: Sample, region: Regions, applies: Outcomes) -> Edit:
+    """A grey hole would pass for a finding, so that is painted over from another, clean photo."""
+    clean = np.flatnonzero(sample.is_clean)
+    if not len(clean):
+        return Edit(~region, applies, is_blended=sample.seeks_findings)
+    following = clean[(clean.searchsorted(np.arange(len(applies))) + 1) % len(clean)]
+    lenders = np.where(sample.is_clean[sample.donors], sample.donors, following)
+    return Edit(~region, applies, lenders, is_blended=True)
 
 
 def _swap(sample: Sample, region: Regions) -> Edit:
     """It tells something only if the model knows both photos, and both regions are known."""
     has_region = region.any(1).numpy()
     is_fair = sample.is_paired & has_region & (has_region | sample.is_clean)[sample.donors]
-    return Edit(region, is_fair & (is_fair.sum() >= MIN_PAIRS), "donor", region[sample.donors])
+    return Edit(
+        region, is_fair & (is_fair.sum() >= MIN_PAIRS), sample.donors, region[sample.donors]
+    )
 
 
 def _holes(sample: Sample, region: Regions) -> Regions:
@@ -114,12 +120,13 @@ def _with_margin(sample: Sample, region: Regions) -> Regions:
     return regions.widened(region, sample.grid) if sample.seeks_findings else region
 
 
-def _painted(weighted: Pixels, known: Pixels, grey: Float[Tensor, "3 1 1"]) -> Pixels:
+def _spread(weighted: Pixels, known: Pixels) -> Pixels:
     """Fill in what is not known from ever coarser copies of the rest: pull-push interpolation."""
     size = weighted.shape[2:]
     if max(size) == 1:
-        return torch.where(known > 0, weighted / known, grey)
+        return weighted
     window = [min(2, side) for side in size]
     halved, halved_known = (F.avg_pool2d(x, window, ceil_mode=True) for x in (weighted, known))
-    coarse = F.interpolate(_painted(halved, halved_known, grey), size, mode="bilinear")
-    return weighted + (1 - known) * coarse
+    gain = 1 / halved_known.clamp_min(0.25)  # One known pixel in four will do: the nearest count.
+    coarse = _spread(halved * gain, halved_known * gain)
+    return weighted + (1 - known) * F.interpolate(coarse, size, mode="bilinear")

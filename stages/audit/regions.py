@@ -24,6 +24,11 @@ def corners(grid: Grid) -> Bool[Tensor, " patch"]:
     return grid.centres().abs().amin(-1) >= 1 - 2 * CORNER_SHARE
 
 
+def edges(grid: Grid) -> Bool[Tensor, " patch"]:
+    """A band around the view, half as deep as a corner."""
+    return grid.centres().abs().amax(-1) >= 1 - CORNER_SHARE
+
+
 def middle(grid: Grid) -> Bool[Tensor, " patch"]:
     return grid.centres().abs().amax(-1) <= 1 - 2 * CORNER_SHARE
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch.nn import functional as F
 
 from stages.audit import regions
 from stages.audit.edits import Edit, apply
@@ -36,13 +38,16 @@ def edited(
     network: Network, loader: PhotoLoader, sample: Sample, edits: dict[str, Edit], rows: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray, Pixels]]:
     """Each edit's name, those of `rows` to which it applies, and their edited pixels."""
-    own, donors = (
-        network.view(loader.pictures(sample.ids[at]))[0] for at in (rows, sample.donors[rows])
-    )
+    lent = (edit.lenders[rows] for edit in edits.values() if edit.lenders is not None)
+    needed = np.unique([rows, *lent])
+    pixels = network.view(loader.pictures(sample.ids[needed]))[0]
+
+    def view(places: np.ndarray) -> Pixels:
+        return pixels[needed.searchsorted(places)]
+
     for name, edit in edits.items():
-        if len(at := np.flatnonzero(edit.applies[rows])):
-            pixels = apply(edit, rows[at], own[at], donors[at], sample.grid, network.backbone.mean)
-            yield name, rows[at], pixels
+        if len(at := rows[edit.applies[rows]]):
+            yield name, at, apply(edit, at, view, sample.grid, network.backbone.mean)
 
 
 def answer(
@@ -69,8 +74,8 @@ def count(sample: Sample, answers: dict[str, Answers]) -> Trials:
         for side, labels in ((region, own), (f"outside_{region}", own[sample.donors])):
             follows = outcomes[f"follows_{side}"] = is_edited & is_among(given, labels)
             rates[f"follows_{side}"] = Rate.of(follows[is_edited], _blind_chance(sample))
-    if sample.evidence is not None and sample.objects is not None:
-        rates |= _on_object(sample, sample.evidence, sample.objects)
+    if sample.evidence is not None:
+        rates |= _placement(sample, sample.evidence)
     return Trials(rates, outcomes, _shares(sample), sample.seeks_findings)
 
 
@@ -80,14 +85,19 @@ def _blind_chance(sample: Sample) -> float:
     return len(labels) / len(sample.ids) / len(np.unique(labels))
 
 
-def _on_object(sample: Sample, evidence: Regions, objects: Regions) -> dict[str, Rate]:
-    """How often most of the evidence lies on what is marked, or beside it. By chance, another
-    photo's evidence would."""
-    is_judged = (evidence.any(1) & objects.any(1)).numpy() & sample.is_right
+def _placement(sample: Sample, evidence: Regions) -> dict[str, Rate]:
+    """How often most of the evidence lies on or beside what is marked, or else at the edge."""
+    is_judged = evidence.any(1) & torch.from_numpy(sample.is_right)
+    if sample.objects is not None:
+        is_judged &= sample.objects.any(1)
     if not is_judged.any():
         return {}
-    near, evidence = regions.widened(objects, sample.grid)[is_judged].float(), evidence[is_judged]
-    is_on = (near @ evidence.float().T >= evidence.sum(1) / 2).numpy()
+    shares = F.normalize(evidence[is_judged].float(), p=1)
+    if sample.objects is None:
+        edges = regions.edges(sample.grid).float()
+        return {"evidence_at_edge": Rate.of((shares @ edges > 0.5).numpy(), float(edges.mean()))}
+    near = regions.widened(sample.objects[is_judged], sample.grid).float()
+    is_on = (near @ shares.T > 0.5).numpy()  # By chance, another photo's evidence would be.
     return {"evidence_on_object": Rate.of(is_on.diagonal(), is_on.mean())}
 
 

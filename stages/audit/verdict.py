@@ -91,7 +91,7 @@ def _surroundings(t: Trials) -> Finding:
     """Set the marked object, or else all but the corners, against another class's surroundings."""
     region = "object" if "object_area" in t.shares else "centre"
     inside, outside = {
-        "object": ("the marked object", "its surroundings"),
+        "object": ("the marked object", "the surroundings"),
         "centre": ("the middle of the photo", "the corners"),
     }[region]
     if f"follows_{region}" not in t.rates:
@@ -99,7 +99,7 @@ def _surroundings(t: Trials) -> Finding:
         return Finding("inconclusive", text, advice.MORE_PHOTOS)
     test = _swap_test(t, region, inside, outside)
     if _follows(t, region):
-        return Finding("sound", f"The model relies on {inside}. {test}")
+        return Finding("sound", f"In a swap, {inside} outweighs {outside}. {test}")
     # Any piece of a texture has some pull, and a seam may pass for a finding.
     must_win = region == "centre" and (_is_texture(t) or t.seeks_findings)
     if t.exceeds("follows_outside_centre", "follows_centre") if must_win else _drags(t, region):
@@ -116,7 +116,7 @@ def _finding_removed(t: Trials) -> Finding:
         f"{t.rates['object_removed']} of photos, against {t.rates['whole'].value:.0%} before."
     )
     if "follows_object" in t.rates:
-        test += " " + _swap_test(t, "object", "the finding", "its surroundings")
+        test += " " + _swap_test(t, "object", "the finding", "the surroundings")
     # Paint may confuse a model on any photo, so the finding must also carry its class elsewhere.
     if _needs(t, "object_removed") and _follows(t, "object"):
         return Finding("sound", f"The model relies on the marked findings. {test}")
@@ -134,6 +134,13 @@ def _finding_removed(t: Trials) -> Finding:
 def _maps(t: Trials) -> Iterator[Finding]:
     if vague := _vagueness(t):
         yield Finding("inconclusive", vague, advice.MAPS)
+    at_edge = t.rates.get("evidence_at_edge")
+    if at_edge and at_edge.skill >= HALF and at_edge.beats_chance:
+        text = (
+            f"The evidence lies at the edge of the frame in {at_edge} of photos. That is where "
+            "text, rulers and borders are. Without masks, edits cannot tell those from the subject."
+        )
+        yield Finding("inconclusive", text, advice.SHORTCUT)
     if _drags(t, "evidence"):
         test = _swap_test(t, "evidence", "the evidence", "the rest")
         text = f"The maps do not show all that the model relies on. {test}"

@@ -58,12 +58,13 @@ def test_random_regions_are_one_piece_of_the_same_area():
     assert {ndimage.label(region.view(16, 16))[1] for region in random[1:]} == {1}
 
 
-def test_painting_out_leaves_no_trace_of_the_finding():
-    plate = torch.full((1, 3, 21, 35), 0.8)
-    marked, kept = plate.clone(), torch.arange(15)[None] != 7
-    marked[..., 7:14, 14:21] = 0
-    edit, grey = Edit(kept, np.ones(1, bool), "paint"), torch.full((3, 1, 1), 0.5)
-    torch.testing.assert_close(apply(edit, np.arange(1), marked, marked, Grid(3, 5), grey), plate)
+def test_a_finding_is_painted_over_with_a_darker_clean_photo_and_no_seam():
+    plate = 0.6 + 0.2 * torch.rand(3, 21, 35, generator=torch.Generator().manual_seed(0))
+    photos = torch.stack([plate, plate - 0.3])
+    photos[0, :, 7:14, 14:21] = 0
+    edit = Edit(torch.arange(15)[None] != 7, np.ones(1, bool), np.ones(1, int), is_blended=True)
+    painted = apply(edit, np.arange(1), photos.__getitem__, Grid(3, 5), torch.full((3, 1, 1), 0.5))
+    torch.testing.assert_close(painted[0], plate)
 
 
 def test_always_giving_the_common_class_has_no_skill():

@@ -44,6 +44,7 @@ CASES = {
         "maps no better than random": {"random_kept": 85, "random_removed": 28},
         "telling corners beside a marked object": MARKED | {"corners_kept": 88},
         "findings that count only in their own photo": FINDINGS | LOST,
+        "evidence on an information bar": {"evidence_at_edge": 95},
         "no swaps": {"follows_centre": None, "follows_outside_centre": None},
     },
 }
