@@ -29,18 +29,18 @@ def marks_in_every_corner(index, size):
 @pytest.fixture(scope="module")
 def embedded(tmp_path_factory):
     @cache
-    def embedded(dataset):
+    def embedded(dataset, probes=48):
         with chdir(tmp_path_factory.mktemp(dataset)), pytest.MonkeyPatch.context() as patch:
             patch.setattr(demo, "PHOTOS_PER_CLASS", {"train": 16, "test": 5})
             patch.setattr(demo, "draw_mark", marks_in_every_corner)
-            return Path(pipeline.embed(dataset, size=168, views=0, probes=48)).absolute()
+            return Path(pipeline.embed(dataset, size=168, views=0, probes=probes)).absolute()
 
     return embedded
 
 
 @pytest.mark.parametrize(
     ("dataset", "verdict"),
-    [("demo", "sound"), ("demo-mark", "shortcut"), ("demo-backdrop", "shortcut")],
+    [("demo", "sound"), ("demo-backdrop", "shortcut")],
 )
 def test_planted_shortcuts_are_found_with_masks_and_without(
     embedded, monkeypatch, dataset, verdict
@@ -53,6 +53,14 @@ def test_planted_shortcuts_are_found_with_masks_and_without(
     for audit in (with_masks, without):
         assert audit["verdict"] == verdict, audit["findings"]
         assert (advice.MASKS in audit["advice"]) == (verdict == "shortcut")
+
+
+def test_a_linear_head_is_caught_reading_corner_marks(embedded, monkeypatch):
+    """The default head needs the whole demo to learn them."""
+    run = pipeline.fit_head(embedded("demo-mark", probes=0), head="linear", epochs=100)
+    assert pipeline.audit(run)["verdict"] == "shortcut"
+    monkeypatch.setattr(Features, "annotations", None)
+    assert pipeline.audit(run)["verdict"] == "shortcut"
 
 
 def test_one_kind_of_defect_is_swapped_into_clean_plates(monkeypatch):
