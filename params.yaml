@@ -7,7 +7,7 @@ embed:
   label_column: null  # The heading of a table's labels.
   group_column: null  # The heading of what must stay in one split.
   mask_column: null  # The heading of a table's mask files.
-  label_separator: null  # What stands between a photo's several labels.
+  label_separator: null  # What stands between several labels, or none.
   pixel_range: null  # Black and white in deep photos, as in 0:4095, or per-file. By default, chosen.
   page: null  # The page or frame to use, of files that have several.
   bands: null  # A TIFF's bands to use: one, or three as in 4,3,2.

@@ -18,7 +18,7 @@ class EmbedConfig:
     label_column: str | None = setting(None, "The heading of a table's labels.")
     group_column: str | None = setting(None, "The heading of what must stay in one split.")
     mask_column: str | None = setting(None, "The heading of a table's mask files.")
-    label_separator: str | None = setting(None, "What stands between a photo's several labels.")
+    label_separator: str | None = setting(None, "What stands between several labels, or none.")
     pixel_range: str | None = setting(
         None, "Black and white in deep photos, as in 0:4095, or per-file. By default, chosen."
     )

@@ -14,7 +14,6 @@ from pipeline import PipelineError
 from stages.data.datasets.masks import read_values
 from stages.data.datasets.model import Annotations, Dataset, Mask, Photo
 from stages.data.features import Features
-from stages.embed.probes import N_REGIONS
 from tests.cache import fixtures
 from tests.cache.files import column
 from tests.data.photos import blot, catalogued, encoded, opened, picture, write, write_photos
@@ -65,14 +64,13 @@ def test_labelling_a_photo_keeps_its_evaluation_view(embed, root, passes):
     assert not verify("store")
 
 
-def test_several_labels_are_listed_split_and_probed(embed, root, passes, capsys):
+def test_several_labels_are_listed_and_split(embed, root, passes, capsys):
     found = Features(embed(table(root, ["a;b", "a", "b", "c;a"] * 5 + [""]), views=0, probes=6))
     assert found.images["labels"].to_pylist()[-2:] == [["a", "c"], None]
     assert found.images["label"].to_pylist()[:2] == ["a;b", "a"]
-    rows = found.images.to_pylist()
-    for chosen in (lambda row: row["split"] == "test", lambda row: row["probes_row"] is not None):
-        assert {label for row in filter(chosen, rows) for label in row["labels"]} == {*"abc"}
-    assert passes() <= 21 + 6 * (1 + N_REGIONS)
+    tested = found.images["labels"].take(found.ids("test")).to_pylist()
+    assert {label for labels in tested for label in labels} == {*"abc"}
+    assert passes() == 21  # Probes ask for a photo's one class, so there are none.
     assert "3 label(s), several to a photo" in capsys.readouterr().err
 
 

@@ -87,7 +87,7 @@ def test_a_sweep_prints_a_table_for_each_setting(cli, store):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("embed --dataset nowhere", "nowhere is not a folder"),
+        ("embed --dataset nowhere", "nowhere was not found"),
         ("embed --dataset photos --storage int3", "--storage must be one of"),
         ("embed --dataset photos --views -1", "--views must be at least 0"),
         ("embed --dataset photos --backbone vit_huge_typo", "no model called"),

@@ -73,7 +73,7 @@ class Dataset:
 
     @cached_property
     def several_labels(self) -> bool:
-        return any(photo.labels is not None and len(photo.labels) != 1 for photo in self.photos)
+        return any(len(photo.labels or ()) > 1 for photo in self.photos)
 
 
 @dataclass(frozen=True)
