@@ -107,7 +107,7 @@ def _choose(
             "Add photos, and run `pipeline embed` again."
         )
     if truth:
-        ids = ids[np.argsort(~np.isin(ids, truth.marked()), kind="stable")]
+        ids = ids[np.argsort(~truth.are_marked(ids), kind="stable")]
     turns = places_in_class(labels[ids])
     is_needed = turns <= turns[~clean[labels[ids]]].max(initial=MIN_PHOTOS)
     return np.sort(ids[is_needed][np.argsort(turns[is_needed], kind="stable")[:n_photos]])

@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pyarrow as pa
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from PIL import Image
 from torch import Tensor
 
@@ -31,11 +31,12 @@ class Truth:
         found = {at: value for at, value in found.items() if value is not None}
         return list(found), list(found.values())
 
-    def marked(self) -> np.ndarray:
-        """The ids of the images that have a mask or a box."""
+    def are_marked(self, ids: np.ndarray) -> Bool[np.ndarray, " image"]:
+        """Whether each image has a mask or a box."""
         kinds = self.kinds & {"box", "mask", "part_mask"}
         present = [self._table[kind].is_valid().to_numpy() for kind in kinds]
-        return self._table["id"].to_numpy()[np.any([np.zeros(len(self._table)), *present], 0)]
+        has_any = np.any([np.zeros(len(self._table)), *present], 0)
+        return np.isin(ids, self._table["id"].to_numpy()[has_any])
 
     def points(self, kind: str, ids: np.ndarray) -> tuple[list[int], Float[Tensor, "n point 2"]]:
         at, values = self.get(kind, ids)

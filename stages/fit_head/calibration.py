@@ -61,12 +61,11 @@ def calibrate(
     threshold = (
         novelty.quantile(FAMILIAR_SHARE) + (novelty.std() if len(ids) > 1 else 1) / len(ids) ** 0.5
     )
-    is_right = (task.choose(probabilities) == targets).all(1)
+    chosen = task.choose(probabilities)
+    is_right = (chosen == targets).all(1)
     return scaling | {
         "novelty_threshold": float(threshold),
-        "evidence_threshold": _evidence_threshold(
-            probabilities, task.choose(probabilities), targets, head.clean.cpu()
-        ),
+        "evidence_threshold": _evidence_threshold(probabilities, chosen, targets, head.clean.cpu()),
         "held_out_top1": 100 * float(is_right.float().mean()),
     }
 

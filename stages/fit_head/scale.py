@@ -18,7 +18,7 @@ def note_small_findings(features: Features) -> None:
     if features.annotations is None:
         return
     truth, ids = Truth(features.annotations), features.ids("train")
-    ids = ids[np.isin(ids, truth.marked())][:MAX_PHOTOS]
+    ids = ids[truth.are_marked(ids)][:MAX_PHOTOS]
     if not len(ids):
         return
     regions = truth.regions(ids, features.read(EVAL, ids)["affine"], features.grid)

@@ -86,7 +86,7 @@ def marked_ids(features: Features, clean_class: str | None, limit: int) -> np.nd
     if features.annotations is None or not limit:
         return np.zeros(0, int)
     ids = features.ids("train")
-    ids = ids[np.isin(ids, Truth(features.annotations).marked())]
+    ids = ids[Truth(features.annotations).are_marked(ids)]
     ids = ids[~np.isin(ids, clean_ids(features, clean_class))]
     turns = places_in_class(features.labels(features.classes)[ids])
     return ids[np.argsort(turns, kind="stable")[:limit]]
