@@ -18,7 +18,9 @@ embed:
   std: null  # In place of the backbone's own, as in 0.229,0.224,0.225.
   size: null  # A view's side in pixels, or WIDTHxHEIGHT.
   tile: null  # The side of the pieces in which the backbone sees a view; 0 for none.
-  views: null  # Augmented views of each training photo.
+  ignore: null  # A picture that is white where every photo is to be hidden.
+  within: null  # A run, outside whose evidence the backbone is to see nothing.
+  views: null  # Augmented views of each training photo. By default 1, or 0 from 1,200 photos.
   turned_views: null  # Further views that are rotated and scaled.
   flip: null  # Mirror half of the augmented views.
   recolour: null  # Change the colours of augmented views.
@@ -34,6 +36,7 @@ fit_head:
   head: null  # comfe, pdiscoformer, linear, or a head of your own.
   recipe: null  # For comfe, grounded or paper. For pdiscoformer, grounded, paper or pdisconet.
   seed: null  # Decides initial weights, order and held-out images.
+  folds: null  # Calibrate out of this many folds; 0 for none. By default, a small data set has 3.
   memory_gb: null  # Stream a cache that is larger than this.
   checkpoint_seconds: null  # The least time between checkpoints.
   epochs: null  # By default, set by the size of the data set.
@@ -43,7 +46,7 @@ fit_head:
   clean_class: null  # The class that means "nothing here". By default, found from the photos.
   clean: null  # Look for such a class.
   masks: null  # Training photos whose masks or boxes steer the evidence. By default, your own do.
-  evidence: null  # Where to look: object, subject, texture, patches, labels, masks. By default, chosen from the photos.
+  evidence: null  # Where to look: object, subject, texture, patches, labels, masks, gate. By default, chosen from the photos.
   parts: null  # Parts to find; in ComFe's paper recipe, components.
   layers: null  # ComFe's decoder layers.
   hidden: null  # The width of their feed-forward blocks.

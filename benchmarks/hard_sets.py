@@ -24,7 +24,10 @@ class Examples:
         self.pets = data / "oxford-iiit-pet"
         self.rng = np.random.default_rng(0)
         self.meals = sorted((data / "food-101" / "images").glob("*/*.jpg"))
+        self.dishes = sorted({meal.parent for meal in self.meals})
         self.rng.shuffle(self.meals)
+        self.tested = set((self.pets / "annotations" / "test.txt").read_text().split()[::4])
+        self.breeds = sorted({name.rpartition("_")[0] for name in self.tested})
 
     def corners(self, name: str) -> Example:
         """A pet at half the frame's side, in a corner of a photo of food."""
@@ -39,6 +42,13 @@ class Examples:
         if self.rng.random() < 0.5:
             return *self._backdrop(1), "Empty"
         return self._paste(name, 1, SIDE * 5 // 8, self.rng.random(2))
+
+    def decoys(self, name: str) -> Example:
+        """A pet anywhere on a dish. In training each breed has its own, and in testing another."""
+        breed = self.breeds.index(name.rpartition("_")[0])
+        dish = self.dishes[(breed + (name in self.tested) * self.rng.integers(1, 3)) % 3]
+        self.meals.sort(key=lambda meal: meal.parent == dish)  # The last is taken next.
+        return self._paste(name, 1, SIDE * 4 // 7, self.rng.random(2))
 
     def tissue(self, name: str) -> Example:
         """Stained cells from edge to edge. Their size and shape give the class."""
@@ -90,6 +100,6 @@ def write_set(pets: Path, out: Path, draw: Callable[[str], Example], step: int) 
 
 if __name__ == "__main__":
     data, out = map(Path, sys.argv[1:])
-    for name, step in {"corners": 1, "edges": 2, "empties": 1, "tissue": 2}.items():
+    for name, step in {"corners": 1, "edges": 2, "empties": 1, "tissue": 2, "decoys": 1}.items():
         examples = Examples(data)
         write_set(examples.pets, out / name, getattr(examples, name), step)

@@ -61,7 +61,7 @@ class Cache:
     def blocks(self, ids: np.ndarray) -> list[np.ndarray]:
         """Group `ids`, given in stored order, by the block that is read to get them."""
         blocks = self._rows[ids] // self.header.rows_per_block
-        return np.split(ids, np.flatnonzero(np.diff(blocks)) + 1)
+        return np.split(ids, np.flatnonzero(np.diff(blocks) | np.diff(self._sections[ids])) + 1)
 
     def shards(self, view: str, id: int) -> dict[str, Shard]:
         """The arrays of a view that image `id` has."""

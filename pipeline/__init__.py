@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from cache.errors import PipelineError
 from pipeline.api import embed, evaluate, fit_head, sweep
+from pipeline.decisions import cross_validate, review, threshold
 from pipeline.usage import audit, explain, export, open_tokens
 
 if TYPE_CHECKING:
@@ -16,13 +17,16 @@ __all__ = [
     "PipelineError",
     "Prediction",
     "audit",
+    "cross_validate",
     "embed",
     "evaluate",
     "explain",
     "export",
     "fit_head",
     "open_tokens",
+    "review",
     "sweep",
+    "threshold",
 ]
 
 

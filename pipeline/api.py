@@ -5,13 +5,18 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cache.errors import PipelineError
 from pipeline import params, workspace
+from pipeline.decisions import threshold
+from pipeline.workspace import Place
+from stages.console import note
 from stages.embed.config import EmbedConfig
+from stages.models.folder import METRICS, THRESHOLDS
 
-Place = str | Path | None
+if TYPE_CHECKING:
+    from stages.models.results import Results
 
 SWEEP_SEEDS = 4
 
@@ -55,17 +60,14 @@ def fit_head(
     return run
 
 
-def evaluate(
-    run: Place = None, features: Place = None, *, device: str | None = None
-) -> dict[str, float]:
+def evaluate(run: Place = None, features: Place = None, *, device: str | None = None) -> "Results":
     """Score a run, by default the last one, on its own cache or another. Return percentages."""
-    folder, cache = workspace.find_run(run), features and workspace.find_cache(features)
-    from stages.console import note
+    folder, cache = workspace.find_run(run), workspace.moved_cache(features)
     from stages.evaluate.run import evaluate as run_evaluate
 
-    path, metrics = run_evaluate(folder, cache or None, device)
-    note(f"Wrote {path}.")
-    return metrics
+    results = run_evaluate(folder, cache, device)
+    note(f"Wrote {results.folder / METRICS}.")
+    return results
 
 
 def sweep(
@@ -124,6 +126,10 @@ def _fit(
             run = run if out else workspace.without_twin(run, name)
             workspace.remember(workspace.LAST_RUN, run)
         runs.append(run)
+    for run in runs:
+        if rank() == 0 and (run / THRESHOLDS).exists():  # They were chosen for the old model.
+            for each in threshold(run, device=device):
+                note(" ".join(each.sentences()))
     return runs
 
 

@@ -7,7 +7,7 @@ from typer import Typer
 
 from cache.errors import PipelineError
 from pipeline import project
-from pipeline.commands import caches, training, usage
+from pipeline.commands import caches, decisions, training, usage
 from pipeline.commands.options import add_command
 
 app = Typer(
@@ -20,6 +20,9 @@ add_command(app, training.embed, "embed")
 add_command(app, training.fit_head, "fit_head")
 for command in (training.evaluate, usage.explain, usage.audit, usage.predict, usage.export):
     app.command()(command)
+add_command(app, decisions.cross_validate, "fit_head")
+app.command()(decisions.threshold)
+app.command()(decisions.review)
 add_command(app, training.sweep, "fit_head")
 app.command()(project.init)
 app.add_typer(caches.app, name="cache")

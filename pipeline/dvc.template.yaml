@@ -21,22 +21,42 @@ stages:
       - runs/dvc/model.safetensors: {persist: true}
       - runs/dvc/curves.csv: {persist: true}
 
+  threshold:
+    cmd: pipeline threshold --run runs/dvc
+    deps:
+      - runs/dvc/model.json
+    outs:
+      - runs/dvc/thresholds.json: {persist: true}
+
   evaluate:
     cmd: pipeline evaluate --run runs/dvc
     deps:
       - runs/dvc/model.json
+      - runs/dvc/thresholds.json
     outs:
       - runs/dvc/predictions.parquet: {persist: true}
       - runs/dvc/classes.json: {persist: true}
+      - runs/dvc/classes.csv: {persist: true}
+      - runs/dvc/groups.csv: {persist: true}
       - runs/dvc/plots: {persist: true}
     metrics:
       - runs/dvc/metrics.json: {persist: true}
+
+  review:
+    cmd: pipeline review --run runs/dvc
+    deps:
+      - features/dvc.json
+      - runs/dvc/model.json
+    outs:
+      - runs/dvc/label-errors.csv: {persist: true}
+      - runs/dvc/label-next.csv: {persist: true}
 
   explain:
     cmd: pipeline explain --run runs/dvc
     deps:
       - runs/dvc/model.json
       - runs/dvc/predictions.parquet
+      - runs/dvc/label-errors.csv
     outs:
       - runs/dvc/exemplars: {persist: true}
       - runs/dvc/report: {persist: true}
@@ -45,3 +65,6 @@ plots:
   - runs/dvc/curves.csv: {x: epoch, y: loss}
   - runs/dvc/plots/confusion.png
   - runs/dvc/plots/curves.png
+  - runs/dvc/plots/roc.png
+  - runs/dvc/plots/precision-recall.png
+  - runs/dvc/plots/reliability.png

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from cache.errors import PipelineError
 from pipeline import workspace
-from pipeline.api import Place
+from pipeline.workspace import Place
 
 if TYPE_CHECKING:
     import dask.array
@@ -22,7 +22,7 @@ def explain(
 
     `features` and `photos` say where the run's cache and its photos are, if they have moved.
     """
-    folder, cache = workspace.find_run(run), _cache(features)
+    folder, cache = workspace.find_run(run), workspace.moved_cache(features)
     from stages.evaluate.run import evaluation
     from stages.explain.run import explain as run_explain
 
@@ -39,7 +39,7 @@ def audit(
     device: str | None = None,
 ) -> dict[str, Any]:
     """Test what a run relies on by editing `sample` photos. Return what audit.json holds."""
-    folder, cache = workspace.find_run(run), _cache(features)
+    folder, cache = workspace.find_run(run), workspace.moved_cache(features)
     from stages.audit.run import audit as run_audit
     from stages.explain.run import show_audit
 
@@ -48,17 +48,13 @@ def audit(
     return asdict(result)
 
 
-def export(run: Place = None, *, out: str | Path) -> Path:
+def export(run: Place = None, *, out: str | Path, novelty: bool = True) -> Path:
     """Write a run's backbone and head as one ONNX file, and return its path."""
     folder = workspace.find_run(run)
     from stages.serve.export import export as run_export
 
-    run_export(folder, Path(out))
+    run_export(folder, Path(out), novelty)
     return Path(out)
-
-
-def _cache(features: Place) -> str | None:
-    return workspace.find_cache(features) if features else None
 
 
 def open_tokens(

@@ -17,6 +17,8 @@ from stages.models.folder import DERIVED, MODEL, WEIGHTS
 if TYPE_CHECKING:
     from stages.fit_head.config import FitConfig
 
+Place = str | Path | None
+
 FEATURES, RUNS = Path("features"), Path("runs")
 LAST_CACHE, LAST_RUN = FEATURES / "last.json", RUNS / "last.json"
 INERT = ("memory_gb", "checkpoint_seconds")  # Settings that leave the model as it is.
@@ -54,6 +56,11 @@ def find_cache(features: str | Path | None) -> str:
     return _follow(path) if path.is_file() else str(features)
 
 
+def moved_cache(features: Place) -> str | None:
+    """Where a run's cache is now, if the user says."""
+    return find_cache(features) if features else None
+
+
 def find_run(run: str | Path | None) -> Path:
     return Path(run or _last(LAST_RUN, "run", "`pipeline fit-head`, or pass --run")).expanduser()
 
@@ -62,6 +69,7 @@ def run_name(features: str, config: "FitConfig") -> str:
     import xxhash
 
     changed = [f"{name}{value}" for name, value in config.changes.items()]
+    changed += [f"folds{config.folds}"] * (config.folds is not None)
     if len(changed) > 2:
         changed = [xxhash.xxh32_hexdigest(repr(changed).encode())]
     cache = Path(features).expanduser().absolute()

@@ -40,6 +40,10 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and not capped
 
 
+def training_dtype(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if has_bf16(device) else torch.float32
+
+
 def can_compile(device: torch.device) -> bool:
     return (
         device.type == "cuda"
@@ -51,6 +55,11 @@ def can_compile(device: torch.device) -> bool:
 def current(device: torch.device) -> AbstractContextManager[object]:
     """Make a GPU this thread's current one, to which new streams, events and graphs belong."""
     return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
+def own_random_state(device: torch.device) -> AbstractContextManager[None]:
+    """Seeding within this block leaves the caller's random numbers as they were."""
+    return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
 
 
 def single_core_threads(n_threads: int) -> ThreadPoolExecutor:

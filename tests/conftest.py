@@ -1,3 +1,4 @@
+import os
 from contextlib import chdir
 from functools import cache
 from pathlib import Path
@@ -7,6 +8,10 @@ from hypothesis import settings
 
 import pipeline
 from tests import tiny
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports to its maker by default.
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core, and so do its commands.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -63,7 +68,7 @@ def tiny_run(tmp_path_factory, tiny_cache):
     @cache
     def trained(**settings):
         with chdir(tmp_path_factory.mktemp("fit")):
-            settings = {"epochs": 20, "batch_size": 16, **settings}
+            settings = {"epochs": 20, "batch_size": 16, "folds": 0, **settings}
             return pipeline.fit_head(tiny_cache, **settings).absolute()
 
     return trained

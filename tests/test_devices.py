@@ -195,7 +195,7 @@ def test_a_replayed_backbone_pads_its_batches_and_keeps_each_result(embedding, m
 
     backbone, static = embedding[0], []
     pixels = torch.rand(backbone.batch_size + 1, 3, *backbone.encoding.size[::-1])
-    monkeypatch.setattr("stages.backbones.backbone.Graphed", graphed)
+    monkeypatch.setattr("stages.backbones.engines.Graphed", graphed)
     backbone.speed_up(compile=False)
     torch.testing.assert_close(backbone.embed(pixels), backbone(pixels), atol=1e-4, rtol=0)
 

@@ -21,7 +21,9 @@ def test_every_recipe_learns_and_is_scored(tiny_run, tmp_path, head, recipe):
     hits = [row["label"] == row["predicted"] for row in rows]
     assert metrics["top1"] == pytest.approx(100 * sum(hits) / 18, abs=1e-3)
     assert json.loads((run / "classes.json").read_text()).keys() == {"blue", "green", "red"}
-    assert {plot.name for plot in (run / "plots").iterdir()} == {"confusion.png", "curves.png"}
+    plots = {"confusion", "curves", "roc", "precision-recall", "reliability"}
+    assert {plot.stem for plot in (run / "plots").glob("*.png")} == plots
+    assert [row["count"] for row in metrics.classes] == [6, 6, 6]
 
 
 def test_another_cache_is_matched_by_class_name(tiny_run, tiny_settings, tmp_path):

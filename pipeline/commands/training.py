@@ -8,7 +8,7 @@ from typer import Option
 from cache.errors import PipelineError
 from pipeline import api
 from pipeline.commands.options import Device, Json, Run
-from pipeline.commands.tables import print_table
+from pipeline.commands.tables import print_results, print_table
 from pipeline.params import settings_in
 
 Out = Annotated[
@@ -54,11 +54,7 @@ def evaluate(
     device: Device = None,
 ) -> None:
     """Measure a run's accuracy, calibration and explanations, into RUN/metrics.json."""
-    metrics = api.evaluate(run, features, device=device)
-    if as_json:
-        print(json.dumps(metrics))
-    else:
-        print_table([(name, f"{value:6.2f}") for name, value in metrics.items()])
+    print_results(api.evaluate(run, features, device=device), as_json)
 
 
 def sweep(

@@ -1,7 +1,6 @@
 """predict, explain, audit and export."""
 
 import json
-import textwrap
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,7 +10,7 @@ from typer import Argument, Option
 
 from pipeline import usage, workspace
 from pipeline.commands.options import Device, Json, Run
-from pipeline.commands.tables import print_table
+from pipeline.commands.tables import print_sentences, print_table
 from stages.console import note
 
 if TYPE_CHECKING:
@@ -38,18 +37,31 @@ def predict(
     explain: Annotated[
         Path | None, Option(metavar="DIR", help="Draw each photo's explanation in this folder.")
     ] = None,
+    versus: Annotated[
+        str | None,
+        Option(
+            metavar="CLASS", help="Explain why it is not this class.", show_default="the runner-up"
+        ),
+    ] = None,
+    sort: Annotated[
+        Path | None, Option(metavar="DIR", help="Link each photo into DIR/CLASS.")
+    ] = None,
+    copy: Annotated[bool, Option("--copy", help="With --sort, copy instead.")] = False,
     top_k: Annotated[
         int | None, Option(min=1, help="Classes to list for each photo.", show_default="5")
     ] = None,
+    fast: Annotated[
+        bool, Option("--fast", help="Use coarser arithmetic, which moves confidences a little.")
+    ] = False,
     device: Device = None,
 ) -> None:
     """Classify photos."""
     folder = workspace.find_run(run)
     from stages.models.prediction import TOP_K
-    from stages.serve.run import Job
+    from stages.serve.run import Extras, Job
     from stages.serve.tables import write_table
 
-    job = Job(folder, paths, top_k or TOP_K, explain, device)
+    job = Job(folder, paths, top_k or TOP_K, Extras(explain, versus, sort, copy), device, fast)
     rows = _echoed(job) if as_json else iter(job)
     if out:
         write_table(out, rows)
@@ -93,15 +105,18 @@ def audit(
     for heading, sentences in sections.items():
         if sentences:
             print(f"\n{heading}")
-        for sentence in sentences:
-            print(textwrap.fill(sentence, 100, initial_indent="- ", subsequent_indent="  "))
+        print_sentences(sentences)
 
 
 def export(
-    out: Annotated[str, Option(metavar="FILE.onnx", help="Where to write.")], run: Run = None
+    out: Annotated[str, Option(metavar="FILE.onnx", help="Where to write.")],
+    run: Run = None,
+    novelty: Annotated[
+        bool, Option(help="Give novelty, from vectors of the training photos.")
+    ] = True,
 ) -> None:
     """Write a run's backbone and head as one ONNX file."""
-    print(usage.export(run, out=out))
+    print(usage.export(run, out=out, novelty=novelty))
 
 
 def _echoed(rows: Iterable["Row"]) -> Iterator["Row"]:

@@ -7,14 +7,13 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
-from torch.nn import functional as F
 
 from stages.audit import regions
 from stages.audit.regions import Regions
 from stages.audit.sample import SEED, Sample
 from stages.data.rates import Outcomes
+from stages.images.edits import blend_patches, keep_patches
 from stages.images.geometry import Grid
-from stages.images.pixels import keep_patches
 from stages.models.network import Pixels
 
 MIN_PAIRS = 6  # Fewer could not beat chance even if they all agreed.
@@ -65,17 +64,11 @@ def apply(
     edit: Edit, rows: np.ndarray, view: Viewer, grid: Grid, grey: Float[Tensor, "3 1 1"]
 ) -> Pixels:
     """Edit some of the sample's photos."""
-
-    def keep(pixels: Pixels, kept: Regions, fill: Tensor) -> Pixels:
-        return keep_patches(pixels, kept[rows].to(pixels.device), grid, fill)
-
     own, fill = view(rows), grey if edit.lenders is None else view(edit.lenders[rows])
     if edit.withheld is not None:
-        fill = keep(fill, ~edit.withheld, grey)
-    if edit.is_blended:
-        known = keep(torch.ones_like(own), edit.kept, torch.zeros_like(grey))
-        fill = (fill + _spread((own - fill) * known, known)).clamp(0, 1)
-    return keep(own, edit.kept, fill)
+        fill = keep_patches(fill, ~edit.withheld[rows].to(own.device), grid, grey)
+    keep = blend_patches if edit.is_blended else keep_patches
+    return keep(own, edit.kept[rows].to(own.device), grid, fill)
 
 
 def _of_evidence(sample: Sample, evidence: Regions) -> dict[str, Edit]:
@@ -118,15 +111,3 @@ def _holes(sample: Sample, region: Regions) -> Regions:
 def _with_margin(sample: Sample, region: Regions) -> Regions:
     """A finding of a patch or two spills into its neighbours, and is seen against them."""
     return regions.widened(region, sample.grid) if sample.seeks_findings else region
-
-
-def _spread(weighted: Pixels, known: Pixels) -> Pixels:
-    """Fill in what is not known from ever coarser copies of the rest: pull-push interpolation."""
-    size = weighted.shape[2:]
-    if max(size) == 1:
-        return weighted
-    window = [min(2, side) for side in size]
-    halved, halved_known = (F.avg_pool2d(x, window, ceil_mode=True) for x in (weighted, known))
-    gain = 1 / halved_known.clamp_min(0.25)  # One known pixel in four will do: the nearest count.
-    coarse = _spread(halved * gain, halved_known * gain)
-    return weighted + (1 - known) * F.interpolate(coarse, size, mode="bilinear")

@@ -23,7 +23,7 @@ def audit(
     if n_photos < MIN_PHOTOS:
         raise PipelineError(f"--sample must be at least {MIN_PHOTOS}, not {n_photos}.")
     with folder.claim_trained(run):
-        network = Network(run, choose_device(device))
+        network = Network(run, choose_device(device), fast=True)
         features = network.model.open_features(location)
         loader = PhotoLoader(features, photos)
         sample = take_sample(network.model, features, n_photos)

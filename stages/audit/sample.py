@@ -85,8 +85,12 @@ def take_sample(model: Model, features: Features, n_photos: int) -> Sample:
 
 def answers_of(model: Model, inference: Inference) -> Int[Tensor, " batch"]:
     """The best class, if it is given. With several labels, none may be."""
-    is_given = model.head.task.choose(inference.probabilities).any(1)
-    return inference.probabilities.argmax(1).where(is_given, len(model.card.classes))
+    is_given = inference.chosen.any(1)
+    return (
+        (inference.probabilities + inference.chosen)
+        .argmax(1)
+        .where(is_given, len(model.card.classes))
+    )
 
 
 def _choose(

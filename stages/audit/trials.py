@@ -53,7 +53,7 @@ def edited(
 def answer(
     network: Network, loader: PhotoLoader, sample: Sample, edits: dict[str, Edit]
 ) -> dict[str, Answers]:
-    n_photos, step = len(sample.ids), max(MIN_AT_ONCE, network.backbone.batch_size)
+    n_photos, step = len(sample.ids), max(MIN_AT_ONCE, network.batch_size)
     answers = {name: np.full(n_photos, NOT_EDITED) for name in edits}
     with progress("Auditing", n_photos, "photos") as advance:
         for rows in np.split(np.arange(n_photos), range(step, n_photos, step)):

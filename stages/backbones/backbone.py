@@ -2,24 +2,33 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
+from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cache.errors import PipelineError
+from stages.backbones import int8
 from stages.backbones.build import build, has_class_token, n_prefix_tokens, patch_side
+from stages.backbones.engines import GraphEngine, Int8Engine, Pixels, Tokens
+from stages.backbones.gate import Gate
 from stages.backbones.tiles import Tiling, tile_size
-from stages.devices import Graphed, has_bf16, or_eagerly
+from stages.devices import has_bf16
+from stages.images.edits import keep_patches
 from stages.images.encoding import Encoding, Size
+
+__all__ = ["Backbone", "Pixels", "check_size", "nearest_multiple"]
 
 # A CPU's batch should stay in its cache.
 PIXELS_PER_BATCH = {"cpu": 4 * 224**2, "mps": 32 * 224**2, "cuda": 128 * 224**2}
 MIN_GRID = 3
 
-Pixels = Float[Tensor, "batch 3 height width"]
-Tokens = tuple[Float[Tensor, "batch width"], Float[Tensor, "batch patch width"]]
+Regions = Int[Tensor, "batch patch"]
+Apart = tuple[Float[Tensor, "batch region width"], Float[Tensor, "batch patch width"]]
 
 
 class Backbone(nn.Module):
@@ -35,16 +44,20 @@ class Backbone(nn.Module):
         device: torch.device,
         dtype: torch.dtype | None = None,
     ) -> None:
+        """Without a `dtype`, it takes the fastest arithmetic that the device has."""
         super().__init__()
         self.encoding, self.device = encoding, device
-        self.dtype = dtype or _fastest_dtype(device)
         self._tile = tile_size(encoding)
-        self.model = build(encoding, weights, self._tile).model.to(self.dtype)
+        model = build(encoding, weights, self._tile).model
+        in_int8 = dtype is None and device.type == "cpu" and int8.suits(model)
+        self.dtype = dtype or (torch.float32 if in_int8 else _fastest_dtype(device))
+        self.model = model.to(self.dtype)
         self._weights = weights if self.dtype == torch.float16 else b""
         patch = patch_side(self.model)
         check_size(encoding, patch)
         self.tiling = Tiling(encoding.size, self._tile, patch)
         self.grid = self.tiling.grid
+        self.gate = Gate(encoding.gate, self.grid) if encoding.gate else None
         self.tiles_per_batch = max(1, PIXELS_PER_BATCH[device.type] // math.prod(self._tile))
         self.batch_size = max(1, self.tiles_per_batch // self.tiling.n_tiles)
         for name in ("mean", "std"):
@@ -55,43 +68,103 @@ class Backbone(nn.Module):
                 if hasattr(module, "fused_attn"):
                     module.fused_attn = False
         self.to(device).eval()
-        self._graphed: Graphed[Tokens] | None = None
+        self.engine: Int8Engine | GraphEngine | None = None
+        if in_int8:
+            self.engine = Int8Engine(self.model, self._embed_with)
 
     def forward(self, pixels: Pixels) -> Tokens:
-        return self.tiling.stitch(*self.embed_tiles(self.tiling.cut(pixels)))
+        """The plainest path, all at once."""
 
-    def embed(self, pixels: Pixels) -> Tokens:
+        def whole(views: Pixels) -> Tokens:
+            return self.tiling.stitch(*self._embed_with(self.model, self.tiling.cut(views)))
+
+        return self._gated(self.model, whole, pixels)
+
+    @torch.no_grad()
+    def embed(self, pixels: Pixels, plainly: bool = False) -> Tokens:
         """Embed any number of views. A backbone that overflows float16 moves to float32."""
-        tokens = self._in_batches(self._replay if self._graphed else self.embed_tiles, pixels)
-        if self.dtype == torch.float16 and not all(part.isfinite().all() for part in tokens):
+        model, whole = self._ways(plainly)
+        pieces = (self._gated(model, whole, views) for views in pixels.split(self.batch_size))
+        cls, patches = map(torch.cat, zip(*pieces, strict=True))
+        if self.dtype == torch.float16 and not (cls.isfinite().all() and patches.isfinite().all()):
             self.close()
             self.dtype = torch.float32
             self.model = build(self.encoding, self._weights, self._tile).model.to(self.device)
             return self.embed(pixels)
-        return tokens
+        return cls, patches
 
-    def embed_plainly(self, pixels: Pixels) -> Tokens:
-        """As `embed`, with nothing of what `speed_up` adds."""
-        return self._in_batches(self.embed_tiles, pixels)
+    @torch.no_grad()
+    def embed_apart(
+        self, pixels: Pixels, regions: Regions, n_regions: int, plainly: bool = False
+    ) -> Apart:
+        """Embed each region as if there were nothing else. Patches of no region give zeros."""
+        return self._apart(*self._ways(plainly), pixels, regions, n_regions)
 
     @torch.no_grad()
     def speed_up(self, compile: bool) -> None:
-        """Have `embed` replay a CUDA graph of one whole batch, to which it pads smaller ones."""
-        embed: Callable[[Pixels], Tokens] = self.embed_tiles
-        if compile:
-            embed = or_eagerly(torch.compile(embed, dynamic=False), embed)
-        self._graphed = Graphed(lambda inputs: embed(inputs["tiles"]), self.device, n_eager=1)
-        for _ in range(2):  # Capture it now, before other threads use the device.
-            self._replay(self._grey_tile())
+        """On CUDA."""
+        batch = self._grey_tile().expand(self.tiles_per_batch, -1, -1, -1)
+        self.engine = GraphEngine(partial(self._embed_with, self.model), batch, compile)
 
     def close(self) -> None:
-        if self._graphed:
-            self._graphed.close()
-        self._graphed = None
+        if isinstance(self.engine, GraphEngine):
+            self.engine.close()
+        self.engine = None
 
-    def embed_tiles(self, pixels: Pixels) -> Tokens:
-        model = self.model
-        tokens = model.forward_features(((pixels - self.mean) / self.std).to(self.dtype))
+    @torch.no_grad()
+    def blank_tokens(self) -> Tokens:
+        """Tokens in the shapes of one view's, from one grey tile."""
+        cls, patches = self._embed_with(self.model, self._grey_tile())
+        if patches.shape[1:] != (self.tiling.tile_grid.n_patches, cls.shape[1]):
+            raise PipelineError(
+                f"{self.encoding.backbone} does not give an even grid of tokens of one width. "
+                "Choose another --backbone."
+            )
+        if min(self.grid) < MIN_GRID:
+            raise PipelineError(
+                f"--size {self.encoding.size} gives fewer than {MIN_GRID} patches a side, too few "
+                "to find parts in. Raise it."
+            )
+        return cls, patches[:, :1].expand(1, self.grid.n_patches, -1)
+
+    def _ways(self, plainly: bool) -> tuple[Any, Callable[[Pixels], Tokens]]:
+        """The model to use, and a function that embeds whole views."""
+        engine = None if plainly else self.engine
+        embed = engine or partial(self._embed_with, self.model)
+
+        def whole(views: Pixels) -> Tokens:
+            batches = self.tiling.cut(views).split(self.tiles_per_batch)
+            return self.tiling.stitch(*map(torch.cat, zip(*map(embed, batches), strict=True)))
+
+        return getattr(engine, "model", self.model), whole
+
+    def _gated(self, model: Any, whole: Callable[[Pixels], Tokens], pixels: Pixels) -> Tokens:
+        cls, patches = whole(pixels)
+        if self.gate is None:
+            return cls, patches
+        cls, patches = self._apart(model, whole, pixels, (~self.gate(patches)).long(), 1)
+        return cls[:, 0], patches
+
+    def _apart(
+        self,
+        model: Any,
+        whole: Callable[[Pixels], Tokens],
+        pixels: Pixels,
+        regions: Regions,
+        n_regions: int,
+    ) -> Apart:
+        """A plain transformer does it in one pass. Others see each region on a grey ground."""
+        is_plain = type(model) is VisionTransformer and has_class_token(model)
+        if is_plain and self.tiling.n_tiles == 1:
+            cls, patches = _attend_within(model, self._normalised(pixels), regions, n_regions)
+            return cls, patches * (regions < n_regions)[..., None]
+        kept = [regions == region for region in range(n_regions)]
+        alone = [whole(keep_patches(pixels, each, self.grid, self.mean)) for each in kept]
+        own = [patches * each[..., None] for (_, patches), each in zip(alone, kept, strict=True)]
+        return torch.stack([cls for cls, _ in alone], 1), torch.stack(own).sum(0)
+
+    def _embed_with(self, model: Any, tiles: Pixels) -> Tokens:
+        tokens = model.forward_features(self._normalised(tiles))
         if tokens.ndim == 4:
             channels_last = getattr(model, "output_fmt", None) == "NHWC"
             tokens = (tokens if channels_last else tokens.movedim(1, -1)).flatten(1, 2)
@@ -106,35 +179,25 @@ class Backbone(nn.Module):
             cls, patches = (F.layer_norm(part, cls.shape[1:]) for part in (cls, patches))
         return cls, patches
 
-    @torch.no_grad()
-    def blank_tokens(self) -> Tokens:
-        """Tokens in the shapes of one view's, from one grey tile."""
-        cls, patches = self.embed_tiles(self._grey_tile())
-        if patches.shape[1:] != (self.tiling.tile_grid.n_patches, cls.shape[1]):
-            raise PipelineError(
-                f"{self.encoding.backbone} does not give an even grid of tokens of one width. "
-                "Choose another --backbone."
-            )
-        if min(self.grid) < MIN_GRID:
-            raise PipelineError(
-                f"--size {self.encoding.size} gives fewer than {MIN_GRID} patches a side, too few "
-                "to find parts in. Raise it."
-            )
-        return cls, patches[:, :1].expand(1, self.grid.n_patches, -1)
-
-    @torch.no_grad()
-    def _in_batches(self, embed: Callable[[Pixels], Tokens], pixels: Pixels) -> Tokens:
-        batches = self.tiling.cut(pixels).split(self.tiles_per_batch)
-        return self.tiling.stitch(*map(torch.cat, zip(*map(embed, batches), strict=True)))
-
-    def _replay(self, tiles: Pixels) -> Tokens:
-        assert self._graphed
-        padded = F.pad(tiles, (0, 0, 0, 0, 0, 0, 0, self.tiles_per_batch - len(tiles)))
-        cls, patches = self._graphed({"tiles": padded})
-        return cls[: len(tiles)].clone(), patches[: len(tiles)].clone()
+    def _normalised(self, pixels: Pixels) -> Pixels:
+        return ((pixels - self.mean) / self.std).to(self.dtype)
 
     def _grey_tile(self) -> Pixels:
         return self.mean.expand(1, 3, self._tile.height, self._tile.width)
+
+
+def _attend_within(model: Any, pixels: Pixels, regions: Regions, n_regions: int) -> Apart:
+    """Each region gets its own class and register tokens, and attends to nothing but itself."""
+    tokens = model.norm_pre(model._pos_embed(model.patch_embed(pixels)))
+    n_prefix = n_prefix_tokens(model)
+    tokens = torch.cat([*[tokens[:, :n_prefix]] * n_regions, tokens[:, n_prefix:]], 1)
+    firsts = torch.arange(n_regions * n_prefix, device=regions.device) // n_prefix
+    owners = torch.cat([firsts.expand(regions.shape[0], -1), regions], 1)[:, None]
+    mask = torch.where(owners[..., None] == owners[..., None, :], 0, -torch.inf).to(tokens.dtype)
+    for block in model.blocks:
+        tokens = block(tokens, attn_mask=mask)
+    tokens = model.fc_norm(model.norm(tokens)).float()
+    return tokens[:, : len(firsts) : n_prefix], tokens[:, len(firsts) :]
 
 
 def check_size(encoding: Encoding, patch: int) -> None:

@@ -1,5 +1,6 @@
 """A cache seen as labelled images: its classes, its splits and their tokens."""
 
+import copy
 import json
 import math
 from collections.abc import Iterator
@@ -34,10 +35,16 @@ class Views:
     tokens: Float[Tensor, "batch patch width"]
     cls: Float[Tensor, "batch width"]
     affine: Float[Tensor, "batch 2 3"]
+    constants: Tensor | None = None  # What a head asked to have computed only once.
 
     @classmethod
     def decode(cls, arrays: Arrays, quantiser: Quantiser, dtype: torch.dtype) -> Self:
-        return cls(quantiser.decode(arrays, dtype), arrays["cls"].float(), arrays["affine"])
+        return cls(
+            quantiser.decode(arrays, dtype),
+            arrays["cls"].float(),
+            arrays["affine"],
+            arrays.get("constants"),
+        )
 
 
 class Features(Cache):
@@ -45,6 +52,39 @@ class Features(Cache):
         super().__init__(location)
         self.encoding = Encoding.from_json(self.header.identity)
         self.has_several_labels = "labels" in self.images.column_names
+        self._training: np.ndarray | None = None
+        self.training_views = self.manifest.views.get("train", [])
+
+    def ids(self, split: str) -> np.ndarray:
+        return (
+            self._training
+            if split == "train" and self._training is not None
+            else super().ids(split)
+        )
+
+    def training_on(self, ids: np.ndarray, views: list[str] | None = None) -> Self:
+        """The same cache and classes, with these for its training images, in stored order."""
+        other = copy.copy(self)
+        other.classes, other._training = self.classes, ids
+        other.training_views = views or self.training_views
+        return other
+
+    def ungrouped(self) -> Self:
+        other = copy.copy(self)
+        other.groups = np.arange(len(self.images))
+        return other
+
+    @cached_property
+    def groups(self) -> Int[np.ndarray, " image"]:
+        """A number for each image's group. An image that is in none has its own."""
+        codes = (
+            self.images["group"]
+            .combine_chunks()
+            .dictionary_encode()
+            .indices.fill_null(-1)
+            .to_numpy()
+        )
+        return np.where(codes >= 0, codes, codes.max() + np.cumsum(codes < 0))
 
     @cached_property
     def grid(self) -> Grid:

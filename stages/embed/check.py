@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cache.quantisers import Arrays, Quantiser
 from stages.backbones.backbone import Backbone, Pixels
-from stages.embed.probes import regions_alone
+from stages.embed.probes import N_REGIONS
 from stages.images.views import REGIONS
 
 CHECKED_DEVICES = ("cuda", "mps")
@@ -23,13 +23,15 @@ def embed_plainly(
     backbone: Backbone, pixels: Mapping[str, Pixels], stored: Mapping[str, Arrays]
 ) -> dict[str, Arrays]:
     """The true tokens of one photo's views. A probe is of the regions that were stored."""
-    inputs = dict(pixels)
-    if REGIONS in inputs:
-        regions = stored[REGIONS]["regions"].to(backbone.device)
-        inputs[REGIONS] = torch.cat(list(regions_alone(backbone, inputs[REGIONS], regions)))
-    counts = list(map(len, inputs.values()))
-    cls, patches = (t.split(counts) for t in backbone.embed_plainly(torch.cat([*inputs.values()])))
-    return {view: {"cls": cls[n], "patches": patches[n]} for n, view in enumerate(inputs)}
+    true = {}
+    for view, shown in pixels.items():
+        if view == REGIONS:
+            regions = stored[view]["regions"].to(backbone.device).long()
+            cls, patches = backbone.embed_apart(shown, regions, N_REGIONS, plainly=True)
+        else:
+            cls, patches = backbone.embed(shown, plainly=True)
+        true[view] = {"cls": cls, "patches": patches}
+    return true
 
 
 def disagreement(stored: Arrays, true: Arrays, quantiser: Quantiser) -> float:

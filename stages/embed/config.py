@@ -9,6 +9,8 @@ from stages.images.encoding import MAX_SIDE, MIN_SIDE, Size
 from stages.images.scaling import Range
 from stages.settings import check_settings, setting
 
+MANY_PHOTOS = 1200  # With this many to train on, an augmented view no longer repays its time.
+
 
 @dataclass(frozen=True)
 class EmbedConfig:
@@ -37,7 +39,16 @@ class EmbedConfig:
     tile: int | None = setting(
         None, "The side of the pieces in which the backbone sees a view; 0 for none.", min=0
     )
-    views: int = setting(1, "Augmented views of each training photo.", min=0, max=64)
+    ignore: str | None = setting(None, "A picture that is white where every photo is to be hidden.")
+    within: str | None = setting(
+        None, "A run, outside whose evidence the backbone is to see nothing."
+    )
+    views: int | None = setting(
+        None,
+        f"Augmented views of each training photo. By default 1, or 0 from {MANY_PHOTOS:,} photos.",
+        min=0,
+        max=64,
+    )
     turned_views: int = setting(0, "Further views that are rotated and scaled.", min=0, max=64)
     flip: bool = setting(True, "Mirror half of the augmented views.")
     recolour: bool = setting(True, "Change the colours of augmented views.")

@@ -19,7 +19,7 @@ from stages.backbones.weights import load_weights, stored_weights
 from stages.devices import can_compile, current, single_core_threads
 from stages.embed import check
 from stages.embed.loader import Loader
-from stages.embed.probes import N_REGIONS, probe
+from stages.embed.probes import N_REGIONS, PASSES, probe
 from stages.images.encoding import Encoding
 from stages.images.pixels import PhotoBatch
 from stages.images.views import EVAL, REGIONS, plan_view
@@ -176,4 +176,4 @@ def _joined(batches: Sequence[Arrays]) -> Arrays:
 
 
 def _passes(view: str) -> int:
-    return 1 + N_REGIONS if view == REGIONS else 1
+    return PASSES if view == REGIONS else 1

@@ -16,6 +16,7 @@ from stages.backbones.weights import fingerprint, hub_weights
 from stages.console import note
 from stages.data.datasets import Dataset
 from stages.embed.config import EmbedConfig
+from stages.embed.hiding import ignored_region, with_gate
 from stages.images.encoding import Encoding
 
 LARGEST_UNTILED, TILE = 518, 224  # The default tiles a view with a longer side than the first.
@@ -42,8 +43,10 @@ def choose_encoding(config: EmbedConfig, dataset: Dataset) -> tuple[Encoding, by
         mean=mean,
         std=std,
         architecture=published.architecture,
+        ignore=ignored_region(config.ignore, size) if config.ignore else None,
     )
-    return _fitted_to_model(encoding, weights, round_tile=config.tile is None), weights
+    encoding = _fitted_to_model(encoding, weights, round_tile=config.tile is None)
+    return with_gate(encoding, config.within) if config.within else encoding, weights
 
 
 def cache_name(config: EmbedConfig, dataset: Dataset, encoding: Encoding) -> str:

@@ -2,18 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 
 import torch
-from jaxtyping import Int
 from torch import Tensor
 from torch.nn import functional as F
 
 from stages.backbones.backbone import Backbone, Pixels
-from stages.images.pixels import keep_patches
 from stages.kmeans import kmeans
 
 N_REGIONS = 4
+PASSES = 2  # One finds the regions, and one sees them apart.
 MIN_PER_CLASS = 2
 
 
@@ -46,12 +45,5 @@ def choose_probes(
 def probe(backbone: Backbone, pixels: Pixels) -> dict[str, Tensor]:
     _, patches = backbone.embed(pixels)
     _, regions = kmeans(F.normalize(patches, dim=-1), N_REGIONS)
-    alone = [backbone.embed(view)[0] for view in regions_alone(backbone, pixels, regions)]
-    return {"regions": regions.to(torch.uint8), "cls": torch.stack(alone, 1).half()}
-
-
-def regions_alone(
-    backbone: Backbone, pixels: Pixels, regions: Int[Tensor, "batch patch"]
-) -> Iterator[Pixels]:
-    for region in range(N_REGIONS):
-        yield keep_patches(pixels, regions == region, backbone.grid, backbone.mean)
+    alone, _ = backbone.embed_apart(pixels, regions, N_REGIONS)
+    return {"regions": regions.to(torch.uint8), "cls": alone.half()}

@@ -21,13 +21,13 @@ from stages.data.catalogue.splits import SPLITS, UNLABELLED
 from stages.data.catalogue.summary import check_trainable, labels_of
 from stages.data.datasets import NAMED, Dataset, ReadOptions, load_dataset
 from stages.data.features import SOURCE, photos_folder
-from stages.embed.config import EmbedConfig
+from stages.embed.config import MANY_PHOTOS, EmbedConfig
 from stages.embed.execute import execute
 from stages.embed.identity import cache_name, choose_encoding
 from stages.embed.probes import choose_probes
 from stages.images.decode_options import VERSION_1, DecodeOptions
 from stages.images.encoding import Encoding
-from stages.images.views import EVAL, PROBES, REGIONS, view_names
+from stages.images.views import EVAL, PROBES, REGIONS, SEED, view_names
 
 SECTIONS = (*SPLITS, UNLABELLED)
 SURVEY = f"{EXTRAS}/survey.parquet"
@@ -79,7 +79,7 @@ def embed(
         if last and previous:
             _check_same_photos(store, dataset, last, listed.images, previous)
         settled = previous if last and last.about["probes"] == config.probes else None
-        wants = _wants(config, listed.images, writer, settled)
+        wants = _wants(config, listed.images, writer, last, settled)
         plan = make_plan(wants, writer.inventory, writer.header.rows_per_chunk)
         grid = last and last.about.get("grid")
         rest = copy_held_views(plan, writer)
@@ -138,14 +138,22 @@ def _check_same_photos(
 
 
 def _wants(
-    config: EmbedConfig, images: pa.Table, writer: Writer, settled: pa.Table | None
+    config: EmbedConfig,
+    images: pa.Table,
+    writer: Writer,
+    last: Manifest | None,
+    settled: pa.Table | None,
 ) -> list[Want]:
     """`settled` lists the photos for which an earlier run has made the choice of probes."""
     keys = {
         split: images["hash"].filter(pc.equal(images["split"], split)).to_pylist()
         for split in SECTIONS
     }
-    views = view_names(config.views, config.turned_views, config.flip, config.recolour)
+    n_views = config.views
+    if n_views is None:  # A cache that has grown keeps its augmented view.
+        had_one = last and any(view.startswith(SEED) for view in last.views.get("train", ()))
+        n_views = int(had_one or len(keys["train"]) < MANY_PHOTOS)
+    views = view_names(n_views, config.turned_views, config.flip, config.recolour)
     return [
         Want("train", keys["train"], views),
         *(Want(split, keys[split], [EVAL], also_in=SECTIONS) for split in SECTIONS[1:]),
@@ -157,8 +165,9 @@ def _probes(n_probes: int, images: pa.Table, writer: Writer, settled: pa.Table |
     """Probes ask which large region gives a photo's one class.
 
     That has no answer with several labels, and would miss the detail that tiles are there to keep.
+    Behind a gate, it is already settled.
     """
-    if "labels" in images.column_names or writer.header.identity.get("tile"):
+    if "labels" in images.column_names or writer.header.identity.keys() & {"tile", "gate"}:
         return set()
     train = images.filter(pc.field("split") == "train")
     keys, labels = (train[name].to_pylist() for name in ("hash", "label"))

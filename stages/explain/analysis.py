@@ -14,12 +14,13 @@ from stages.console import progress
 from stages.data.features import Features
 from stages.explain.answers import Answer, read_predictions
 from stages.explain.search import Search
-from stages.explain.suspects import Suspects
 from stages.explanations.exemplars import Index
 from stages.models import folder
 from stages.models.heads import HeadOutput
 from stages.models.model import Inference, Model
 from stages.models.prediction import Prediction
+from stages.models.results import Row, read_rows
+from stages.models.suspects import find_suspects
 from stages.models.tasks import Metrics
 
 
@@ -31,25 +32,29 @@ class Analysis:
     split: str
     answers: list[Answer]  # As `evaluate` gave them, for that split's images of known classes.
     metrics: Metrics
+    by_class: list[Row]
+    by_group: list[Row]
     pruned_top1: float | None  # None for a head without prototypes.
 
 
-def analyse(model: Model, features: Features, evaluation: Path) -> Analysis:
+def analyse(run: Path, model: Model, features: Features, evaluation: Path) -> Analysis:
     """`evaluation` is the folder that holds the model's results on these features."""
     classes = model.card.classes
     labels, (split, test) = features.labels(classes), model.test_ids(features)
     train, test = model.known(features, features.ids("train")), model.known(features, test)
     train = train[labels[train] < len(classes)]
     label_sets, places = features.label_sets(classes), {name: n for n, name in enumerate(classes)}
-    suspects = Suspects(model, features, labels)
+    suspects = {each.id: each.suggestion for each in find_suspects(run, model, features)}
+    is_trusted = ~np.isin(train, list(suspects))
+    # A class whose photos are all in doubt is still shown by them.
+    train = train[is_trusted | ~np.isin(labels[train], labels[train[is_trusted]])]
     search = Search(model.head) if model.head.explains else None
-    with progress("Searching", len(train), "images") as advance:
-        for ids, _, inference in model.infer(features, train):
-            suspects.add(ids, inference)
-            if search:
+    if search:
+        with progress("Searching", len(train), "images") as advance:
+            for ids, _, inference in model.infer(features, train):
                 for rows, label, output in _for_each_label(model, inference, label_sets[ids]):
                     search.add(ids[rows], label, output)
-            advance(len(ids))
+                advance(len(ids))
     index, claims = search.result() if search else (None, None)
     table = pq.read_table(evaluation / folder.PREDICTIONS)
     predictions = read_predictions(table.filter(np.isin(table["id"], test)))
@@ -59,8 +64,20 @@ def analyse(model: Model, features: Features, evaluation: Path) -> Analysis:
     def answers(found: dict[int, Prediction]) -> list[Answer]:
         return [Answer.of(id, each, label_sets[id].tolist(), places) for id, each in found.items()]
 
-    doubted = answers(suspects.result())
-    return Analysis(doubted, index, claims, split, answers(predictions), metrics, pruned)
+    by_class, by_group = (
+        read_rows(evaluation / name) for name in (folder.BY_CLASS, folder.BY_GROUP)
+    )
+    return Analysis(
+        answers(suspects),
+        index,
+        claims,
+        split,
+        answers(predictions),
+        metrics,
+        by_class,
+        by_group,
+        pruned,
+    )
 
 
 @torch.no_grad()
@@ -85,6 +102,6 @@ def _pruned_top1(model: Model, features: Features, test: np.ndarray, index: Inde
     n_right, before, head.kept = 0, head.kept, torch.from_numpy(index.kept).to(model.device)
     for ids, _, inference in model.infer(features, test):
         targets = head.task.targets(label_sets[ids], head.shape.n_classes)
-        n_right += int((head.task.choose(inference.probabilities).cpu() == targets).all(1).sum())
+        n_right += int((inference.chosen.cpu() == targets).all(1).sum())
     head.kept = before
     return 100 * n_right / len(test)

@@ -18,7 +18,7 @@ from stages.explanations.exemplars import Exemplars
 from stages.explanations.explanation import Explainer
 from stages.explanations.photos import PhotoLoader
 from stages.models import folder
-from stages.models.model import Model
+from stages.models.network import Network
 
 
 def explain(
@@ -26,20 +26,21 @@ def explain(
 ) -> Path:
     """Write the run's exemplars and its report, and return the report's page."""
     with folder.claim_trained(run), ExitStack() as stack:
-        model = Model.load(run, choose_device(device))
+        network = Network(run, choose_device(device), fast=True)
+        model = network.model
         features = model.open_features(location)
         loader = PhotoLoader(features, photos)
-        found = analyse(model, features, evaluation)
+        found = analyse(run, model, features, evaluation)
         report = stack.enter_context(replacing_folder(run / folder.REPORT))
         pictures = Pictures(report)
         record = contents(model, found, features.manifest.about["dataset"])
+        new = stack.enter_context(replacing_folder(run / folder.EXEMPLARS))  # DVC expects it.
         if found.index and found.claims is not None:
-            new = stack.enter_context(replacing_folder(run / folder.EXEMPLARS))
             draw_sheets(found.index, found.claims, loader, new)
             found.index.save(new, model.checksum)
             n_classes, n_parts = len(model.card.classes), model.head.n_parts
             record |= gallery(Exemplars(new, found.index), n_classes, n_parts, loader, pictures)
-        record |= cases(Explainer(model, None), features, found, loader, pictures)
+        record |= cases(Explainer(network, None), features, found, loader, pictures)
         page.write_report(report, record, read_audit(run, model.checksum))
     if pruning := record["pruning"]:
         note(

@@ -72,7 +72,7 @@ class Exemplars:
         """Those of some of a class's rows."""
         places = rows - self.index.rows(label)[0]
         with Image.open(self.folder / sheet_name(label)) as sheet:
-            return [sheet.crop((x, 0, x + TILE, TILE)) for x in places * TILE]
+            return [sheet.crop((x, 0, x + TILE, TILE)) for x in (places * TILE).tolist()]
 
 
 def sheet_name(label: int) -> str:

@@ -13,18 +13,21 @@ from PIL import Image
 from torch import Tensor
 
 from stages.explanations import figure
+from stages.explanations.effects import logits_without
 from stages.explanations.exemplars import Exemplars
-from stages.explanations.figure import Panel, Part
+from stages.explanations.figure import Contrast, Panel, Part
 from stages.explanations.overlays import FramedPhoto
 from stages.explanations.parts import claims, found
 from stages.explanations.reading import Reading, isolated
 from stages.models.heads import HeadOutput
 from stages.models.model import Inference, Model
+from stages.models.network import Network
 from stages.models.prediction import TOP_K, Prediction
 
 MAX_HEATMAPS = 7  # In a picture.
 PARTS_LEGEND = "Each number is a part. Grey is background."
 HEAT_LEGEND = "Warmer places look more like the class."
+MEASURED_LEGEND = "Hiding a warmer part lowers the answer more."
 OUTLINE_LEGEND = " The blue line encloses what the model took as evidence."
 CLEAN_LEGEND = "Nothing was found. Any warm place is only where the model came nearest to it."
 CROP_LEGEND = "The model did not see the pale margins."
@@ -35,7 +38,8 @@ class Explanation:
     """`maps` and `evidence` are on the patches of the view. Heatmaps span the whole photo."""
 
     prediction: Prediction
-    parts: list[Part]  # Those that were found, the weightiest first.
+    parts: list[Part]  # Those that were found, the one with most say first.
+    contrast: Contrast | None  # None if no part favours the answer over its rival.
     maps: Float[np.ndarray, "row column part"] = field(repr=False)
     evidence: Float[np.ndarray, "row column"] = field(repr=False)
     framed: FramedPhoto = field(repr=False)
@@ -43,6 +47,7 @@ class Explanation:
     by_label: dict[str, Float[Tensor, " patch"]] = field(repr=False)
     reading: Reading = field(repr=False)
     filed_under: str | None = field(repr=False)  # The class that the photo's folder is named for.
+    is_measured: bool = field(repr=False)  # Whether the heatmap is the parts' say.
 
     @cached_property
     def heatmap(self) -> Float[np.ndarray, "y x"]:
@@ -70,6 +75,7 @@ class Explanation:
             self.panels(self.framed.fitted(most)),
             self.telling_parts,
             self.prediction.labels,
+            self.contrast if self.telling_parts else None,
         )
 
     def panels(self, size: tuple[int, int]) -> list[Panel]:
@@ -83,7 +89,9 @@ class Explanation:
             heat = framed.with_heat(self.support, evidence, size)
             return [*panels, Panel("Nearest to a finding", heat, CLEAN_LEGEND)]
         is_outlined = bool(self.telling_parts) and not has_part_map
-        legend = HEAT_LEGEND + OUTLINE_LEGEND * is_outlined
+        legend = (
+            MEASURED_LEGEND if self.is_measured else HEAT_LEGEND
+        ) + OUTLINE_LEGEND * is_outlined
         if len(self.by_label) > MAX_HEATMAPS:
             legend += f" The surest {MAX_HEATMAPS} of {len(self.by_label)} labels are shown."
         for name, values in list(self.by_label.items())[:MAX_HEATMAPS]:
@@ -119,55 +127,114 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Explainer:
-    model: Model
+    network: Network
     exemplars: Exemplars | None
+
+    @property
+    def model(self) -> Model:
+        return self.network.model
+
+    @property
+    def measures_heatmaps(self) -> bool:
+        return self.model.head.n_parts > 1 and not self.model.head.has_exact_heatmaps
 
     @torch.no_grad()
     def __call__(
-        self, prediction: Prediction, framed: FramedPhoto, batch: Inference, row: int
+        self,
+        prediction: Prediction,
+        framed: FramedPhoto,
+        batch: Inference,
+        row: int,
+        versus: str | None = None,
+        measure: bool = True,
     ) -> Explanation:
-        inference, classes = batch.rows(slice(row, row + 1)), self.model.card.classes
+        """Unless asked to `measure`, it spares the backbone, and leaves every say at 0."""
+        model, inference = self.model, batch.rows(slice(row, row + 1))
+        head, classes = model.head, model.card.classes
         output = HeadOutput(*(values[0].float().cpu() for values in inference.output))
-        found_labels = [
-            n for n in map(classes.index, prediction.labels) if not self.model.head.clean[n]
-        ]
-        each = self.model.heatmaps(
-            inference, torch.tensor([found_labels], device=self.model.device).long()
-        )
-        maps = output.maps[:, : self.model.head.n_parts]
-        claimed = claims(maps, output.evidence)
+        (ranked,) = model.predictions(inference, [None], TOP_K)  # The caller may list fewer.
+        given = [n for n in map(classes.index, prediction.labels) if not head.clean[n]]
+        maps = output.maps[:, : head.n_parts]
+        claimed, numbers = claims(maps, output.evidence), found(maps, output.evidence)
+        without, shares = output.logits.expand(len(numbers), -1), torch.zeros(len(numbers))
+        if numbers and measure:
+            without, shares = logits_without(
+                self.network, framed.picture, claimed[:, numbers].T > 0
+            )
+        whole, without = model.scaled(output.logits), model.scaled(without)
+
+        def say(label: int) -> Float[Tensor, " part"]:
+            return shares * (head.task.log_odds(whole, label) - head.task.log_odds(without, label))
+
+        answer = classes.index(prediction.label)
         parts = [
-            self._part(part, output, framed.close_up(claimed[:, part], part))
-            for part in found(maps, output.evidence)
+            self._part(number, float(value), output, framed.close_up(claimed[:, number], number))
+            for number, value in zip(numbers, say(answer), strict=True)
         ]
-        (ranked,) = self.model.predictions(inference, [None], TOP_K)  # The caller may list fewer.
+        is_measured = bool(measure and numbers and given) and self.measures_heatmaps
+        if is_measured:
+            says = torch.stack([say(label) for label in given]).clamp_min(0)
+            each = says / says.amax(1, keepdim=True).clamp_min(1e-6) @ maps[:, numbers].T
+        else:
+            each = model.heatmaps(inference, torch.tensor([given], device=model.device).long())[
+                0
+            ].cpu()
+        rivals = [
+            name for name in (versus, *ranked.top_labels) if name and name not in prediction.labels
+        ]
+        contrast = None
+        if parts and rivals:
+            rival, falls = classes.index(rivals[0]), shares[:, None] * (whole - without)
+            contrast = self._contrast(
+                answer, rival, parts, falls[:, answer] - falls[:, rival], output
+            )
         folder = Path(prediction.path).absolute().parent.name if prediction.path else None
         return Explanation(
             prediction,
             sorted(parts, key=lambda part: -part.say),
+            contrast,
             maps.numpy().reshape(*framed.grid, -1),
             output.evidence.numpy().reshape(framed.grid),
             framed,
-            self.model.heatmap(inference)[0].cpu(),
-            {classes[n]: values for n, values in zip(found_labels, each[0].cpu(), strict=True)},
-            Reading.of(ranked, self.model),
+            each.amax(0) if given else model.heatmap(inference)[0].cpu(),
+            {classes[n]: values for n, values in zip(given, each, strict=True)},
+            Reading.of(ranked, model),
             folder if folder in classes else None,
+            is_measured,
         )
 
-    def _part(self, part: int, output: HeadOutput, close_up: Image.Image) -> Part:
+    def _contrast(
+        self,
+        answer: int,
+        rival: int,
+        parts: list[Part],
+        leads: Float[Tensor, " part"],
+        output: HeadOutput,
+    ) -> Contrast | None:
+        if leads.max() <= 0:
+            return None
+        part, classes = parts[int(leads.argmax())], self.model.card.classes
+        ours, theirs = (
+            self._like(part.number - 1, output, label, figure.N_CONTRASTED)
+            for label in (answer, rival)
+        )
+        return Contrast(classes[answer], classes[rival], part, float(leads.max()), ours, theirs)
+
+    def _like(self, part: int, output: HeadOutput, label: int, most: int) -> list[Image.Image]:
+        vector = output.vectors[part].numpy()
+        return self.exemplars.nearest(vector, label, part, most) if self.exemplars else []
+
+    def _part(self, part: int, say: float, output: HeadOutput, close_up: Image.Image) -> Part:
         findings = output.votes[part] * ~self.model.head.clean.cpu()  # A part is never "nothing".
         label, vector = int(findings.argmax()), output.vectors[part]
-        similar = []
-        if self.exemplars:
-            similar = self.exemplars.nearest(vector.numpy(), label, part, figure.N_EXEMPLARS)
         return Part(
             number=part + 1,
-            say=float(output.weights[part]),
+            say=say,
             label=self.model.card.classes[label],
             vote=float(output.votes[part, label]),
             prototype=self._prototype(vector, label),
             close_up=close_up,
-            exemplars=similar,
+            exemplars=self._like(part, output, label, figure.N_EXEMPLARS),
         )
 
     def _prototype(self, vector: Float[torch.Tensor, " width"], label: int) -> int | None:

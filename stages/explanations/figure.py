@@ -9,6 +9,7 @@ from PIL import Image
 
 from stages.explanations.lettering import FAINT, INK, WARNING, badge, line_height, wrap, write
 from stages.explanations.overlays import TILE, heat_colours
+from stages.explanations.parts import colour
 from stages.explanations.reading import Reading, isolated
 
 N_EXEMPLARS, N_COLUMNS = 3, 2
@@ -19,17 +20,32 @@ PANEL = (COLUMN, 480)  # The most that a photo takes.
 WIDE_PANEL, WIDE_FROM = (INNER, COLUMN), 2  # For a photo this many times as wide as it is tall.
 TITLE, TEXT = 44, 28  # On a phone 390 points wide, text is 12 points.
 SMALL_TILE, BADGE = 98, 18
+N_CONTRASTED, BAR = 2, 10
 
 
 @dataclass(frozen=True)
 class Part:
     number: int  # From 1. A number has the same colour in every picture.
-    say: float  # Its weight in the prediction.
+    say: float  # How far the answer's log odds fall when it is hidden. Below 0, it speaks against.
     label: str  # The class that it votes for...
     vote: float  # ...and how surely.
     prototype: int | None  # Which of that class's prototypes it is nearest, if the head has any.
     close_up: Image.Image = field(repr=False)
     exemplars: list[Image.Image] = field(repr=False)  # This part in training photos of that class.
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Why the answer, and not a rival."""
+
+    label: str
+    rival: str
+    part: Part  # The one whose hiding costs the answer most of its lead...
+    lead: float  # ...and how much, in log odds.
+    exemplars: list[Image.Image] = field(
+        repr=False
+    )  # That part in training photos of the answer...
+    rival_exemplars: list[Image.Image] = field(repr=False)  # ...and of the rival.
 
 
 class Panel(NamedTuple):
@@ -47,6 +63,12 @@ def dissent(part: Part, answers: Sequence[str]) -> str:
     return "" if part.label in answers else f"Suggests {isolated(part.label)}"
 
 
+def support_shares(parts: Sequence[Part]) -> list[float]:
+    """Each part's share of all the support that was measured."""
+    total = sum(max(0, part.say) for part in parts)
+    return [max(0, part.say) / total if total else 0 for part in parts]
+
+
 def compose(
     source: str,
     reading: Reading,
@@ -54,6 +76,7 @@ def compose(
     panels: Sequence[Panel],
     parts: Sequence[Part],
     answers: Sequence[str],
+    contrast: Contrast | None,
 ) -> Image.Image:
     """`truth` is a sentence on the true label, and whether the answer agrees with it."""
     header = [_text(source, colour=FAINT), _text(reading.answer, TITLE, most=3)]
@@ -69,6 +92,8 @@ def compose(
         blocks = [_stack(header), _grid([*cells, _legend(panels, COLUMN)], n_columns)]
     else:
         blocks = [_stack(header), _grid(cells, n_columns), _legend(panels, INNER)]
+    if contrast and contrast.exemplars and contrast.rival_exemplars:
+        blocks.append(_contrast(contrast, is_alone=len(parts) == 1))
     if parts:
         blocks.append(_parts(parts, answers))
     body = _stack(blocks, GAP)
@@ -86,28 +111,55 @@ def _legend(panels: Sequence[Panel], width: int) -> Image.Image:
     return _stack([scale, _text(legend(panels), colour=FAINT, width=width, most=12)])
 
 
+def _contrast(contrast: Contrast, is_alone: bool) -> Image.Image:
+    side = (INNER - 2 * GAP) // (1 + 2 * N_CONTRASTED) - 2
+    reason = (
+        "The evidence, beside both" if is_alone else f"Most of all, part {contrast.part.number}"
+    )
+    row, x = Image.new("RGB", (INNER, side + line_height(TEXT)), "white"), 0
+    for caption, tiles in (
+        ("This photo", [contrast.part.close_up]),
+        (isolated(contrast.label), contrast.exemplars),
+        (isolated(contrast.rival), contrast.rival_exemplars),
+    ):
+        width = (side + 2) * (N_CONTRASTED if x else 1)
+        row.paste(
+            _stack([_tiles(tiles, side), _text(caption, colour=FAINT, width=width, most=1)]), (x, 0)
+        )
+        x += width + GAP
+    return _stack([_text(f"Why not {isolated(contrast.rival)}? {reason}."), row], GAP // 2)
+
+
 def _parts(parts: Sequence[Part], answers: Sequence[str]) -> Image.Image:
-    """In the order of their numbers, in which a reader looks them up."""
     is_alone = len(parts) == 1
-    heading = "The evidence close up" if is_alone else "Each part close up"
+    heading = "The evidence close up" if is_alone else "Each part with its share of the support"
     if any(part.exemplars for part in parts):
         heading += ", beside training photos like it"
+    side, width = (3 * TILE // 2, INNER) if is_alone else (SMALL_TILE, COLUMN)
     cells = []
-    for part in sorted(parts, key=lambda part: part.number):
-        tiles = _tiles(part, 3 * TILE // 2 if is_alone else SMALL_TILE)
+    for part, share in zip(parts, support_shares(parts), strict=True):
+        tiles = Image.new("RGB", (width, side), "white")
+        tiles.paste(_tiles([part.close_up], side))
+        tiles.paste(_tiles(part.exemplars, side), (side + GAP // 2, 0))
+        lines = [tiles]
         if not is_alone:
             badge(tiles, (BADGE, BADGE), part.number - 1, BADGE)
-        width = INNER if is_alone else COLUMN
-        cells.append(_stack([tiles, _text(dissent(part, answers), colour=WARNING, width=width)]))
+            lines.append(_bar(share, colour(part.number - 1)))
+        cells.append(_stack([*lines, _text(dissent(part, answers), colour=WARNING, width=width)]))
     return _stack([_text(heading), _grid(cells, 1 if is_alone else N_COLUMNS)], GAP // 2)
 
 
-def _tiles(part: Part, side: int) -> Image.Image:
-    """A gap sets this photo's close-up apart from the exemplars."""
-    row = Image.new("RGB", ((1 + N_EXEMPLARS) * (side + 2) + GAP // 2, side), "white")
-    for place, tile in enumerate([part.close_up, *part.exemplars]):
-        x = place * (side + 2) + (GAP // 2 if place else 0)
-        row.paste(tile.resize((side, side), Image.Resampling.LANCZOS), (x, 0))
+def _bar(share: float, fill: str) -> Image.Image:
+    bar, start = _text(f"{share:.0%}", width=COLUMN), SMALL_TILE - GAP
+    top = (bar.height - BAR) // 2
+    bar.paste(fill, (start, top, start + round(share * (COLUMN - start)), top + BAR))
+    return bar
+
+
+def _tiles(tiles: Sequence[Image.Image], side: int) -> Image.Image:
+    row = Image.new("RGB", (len(tiles) * (side + 2), side), "white")
+    for place, tile in enumerate(tiles):
+        row.paste(tile.resize((side, side), Image.Resampling.LANCZOS), (place * (side + 2), 0))
     return row
 
 

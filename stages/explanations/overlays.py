@@ -43,11 +43,11 @@ class FramedPhoto:
 
     def __init__(self, picture: Picture, affine: Float[Tensor, "2 3"], grid: Grid) -> None:
         self.grid = grid
-        self.size, self._pixels, self._affine = picture.size, picture.pixels, affine[None]
+        self.picture, self.size, self._affine = picture, picture.size, affine[None]
 
     @cached_property
     def _photo(self) -> Image.Image:
-        return Image.fromarray(self._pixels.permute(1, 2, 0).numpy())
+        return Image.fromarray(self.picture.pixels.permute(1, 2, 0).numpy())
 
     def fitted(self, most: Size) -> Size:
         """The largest size with the photo's shape that fits in `most`."""

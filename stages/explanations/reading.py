@@ -11,7 +11,7 @@ from stages.models.prediction import Prediction
 
 CLOSE = 0.2  # In probability, between an answer and its alternative.
 N_RIVALS, RIVALS_FROM = 2, 0.005
-CLOSE_CALL, UNSURE = "Close call", "Unsure"
+CLOSE_CALL, UNSURE, OVERRULED = "Close call", "Unsure", "By threshold"
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class Reading:
         cautions = {}
         if contested := _contested(prediction, model):
             cautions[CLOSE_CALL] = f"It could easily have gone the other way: {listed(contested)}."
+        if max(chances.values()) > prediction.confidence and model.thresholds:
+            cautions[OVERRULED] = (
+                "Another class is likelier, and the run's threshold picks this one."
+            )
         if prediction.unsure:
             is_novel = prediction.novelty > model.card.novelty_threshold
             cautions[UNSURE] = (

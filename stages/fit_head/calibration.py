@@ -1,6 +1,7 @@
-"""Images held out from training, which set what confidences and novelty mean."""
+"""Images that a head was not shown, which set what its confidences and novelty mean."""
 
-from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -9,8 +10,8 @@ from torch import Tensor
 
 from stages.data.features import Features
 from stages.models.heads import Head
-from stages.models.novelty import Bank, describe
-from stages.models.tasks import Targets
+from stages.models.novelty import Bank, novelty
+from stages.models.tasks import Targets, scale
 
 MAX_HELD_OUT = 5000
 MIN_TO_CALIBRATE = 6  # A temperature from fewer images is worse than none.
@@ -19,12 +20,23 @@ MAX_WITHHELD = 0.25  # ...unless that would withhold it from more of the finding
 FAMILIAR_SHARE = 0.98  # Of held-out images, below the novelty threshold.
 
 
+class Scored(NamedTuple):
+    ids: np.ndarray
+    logits: Float[Tensor, "image class"]
+    nearness: Float[Tensor, " image"]  # To the images that the head was shown.
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Self]) -> Self:
+        ids, logits, nearness = zip(*pieces, strict=True)
+        return cls(np.concatenate(ids), torch.cat(logits), torch.cat(nearness))
+
+
 def hold_out(features: Features, share: float, seed: int) -> np.ndarray:
     """Choose training images, in whole groups, leaving each class at least half of its own."""
     ids, labels = features.ids("train"), features.labels(features.classes)
-    groups = defaultdict(list)
-    for id, group in zip(ids, features.images["group"].take(ids).to_pylist(), strict=True):
-        groups[id if group is None else group].append(id)
+    groups: dict[int, list[int]] = {}
+    for id in ids:
+        groups.setdefault(features.groups[id], []).append(id)
     members = list(groups.values())
     spare = np.bincount(labels[ids]) // 2
     wanted, held = min(MAX_HELD_OUT, round(share * len(ids))), list[int]()
@@ -39,34 +51,33 @@ def hold_out(features: Features, share: float, seed: int) -> np.ndarray:
 
 
 @torch.no_grad()
-def calibrate(
-    head: Head, features: Features, ids: np.ndarray, device: torch.device
-) -> dict[str, float]:
-    """Set the temperature and the novelty threshold on images that the head has not been shown."""
+def score(head: Head, features: Features, ids: np.ndarray, device: torch.device) -> Scored:
     head.eval()
-    outputs = (head(views.tokens, views.cls) for _, views in features.views(ids, device))
-    pieces = [(output.logits, describe(output)) for output in outputs]
-    logits, task = torch.cat([piece for piece, _ in pieces]).cpu(), head.task
-    label_sets = torch.from_numpy(features.label_sets(features.classes)[ids])
-    targets, scaling = task.targets(label_sets, logits.shape[1]), {"temperature": 1.0, "bias": 0.0}
-    if len(ids) >= MIN_TO_CALIBRATE:
-        scaling |= task.calibrate(logits, targets)
-    probabilities = task.activate(logits / scaling["temperature"] + scaling["bias"])
     shown = features.ids("train")
-    bank = Bank.fit(head, features, shown[~np.isin(shown, ids)], device)
-    novelty = bank(
-        torch.cat([parts for _, parts in pieces]), task.certainty(probabilities).to(device)
-    )
+    bank, pieces = Bank.fit(head, features, shown[~np.isin(shown, ids)], device), []
+    for piece, views in features.views(ids, device):
+        output = head(views.tokens, views.cls)
+        nearness = bank(head.describe(output, views.cls))
+        pieces.append(Scored(piece, output.logits.cpu(), nearness.cpu()))
+    return Scored.joined(pieces)
+
+
+def calibrate(head: Head, features: Features, scored: Scored) -> dict[str, float]:
+    """The fields of a model's card that held-out images decide."""
+    task, logits, n_images = head.task, scored.logits, len(scored.ids)
+    label_sets = torch.from_numpy(features.label_sets(features.classes)[scored.ids])
+    targets = task.targets(label_sets, logits.shape[1])
+    scaling = task.calibrate(logits, targets) if n_images >= MIN_TO_CALIBRATE else {}
+    probabilities = task.activate(scale(logits, **scaling))
+    novelties = novelty(scored.nearness, task.certainty(probabilities))
     # A few images' quantile is too low for new ones, so it is raised by their standard error.
-    threshold = (
-        novelty.quantile(FAMILIAR_SHARE) + (novelty.std() if len(ids) > 1 else 1) / len(ids) ** 0.5
-    )
+    error = (novelties.std() if n_images > 1 else 1) / n_images**0.5
     chosen = task.choose(probabilities)
-    is_right = (chosen == targets).all(1)
     return scaling | {
-        "novelty_threshold": float(threshold),
+        "novelty_threshold": float(novelties.quantile(FAMILIAR_SHARE) + error),
         "evidence_threshold": _evidence_threshold(probabilities, chosen, targets, head.clean.cpu()),
-        "held_out_top1": 100 * float(is_right.float().mean()),
+        "held_out_top1": 100 * float((chosen == targets).all(1).float().mean()),
+        "n_held_out": n_images,
     }
 
 

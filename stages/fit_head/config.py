@@ -23,6 +23,12 @@ class FitConfig:
     seed: int = setting(
         0, "Decides initial weights, order and held-out images.", min=0, max=2**32 - 1
     )
+    folds: int | None = setting(
+        None,
+        "Calibrate out of this many folds; 0 for none. By default, a small data set has 3.",
+        min=0,
+        max=100,
+    )
     memory_gb: float | None = setting(None, "Stream a cache that is larger than this.", min=0)
     checkpoint_seconds: float = setting(30.0, "The least time between checkpoints.", min=0)
     changes: dict[str, Any] = field(default_factory=dict)  # To the recipe, by their flags' names.
@@ -34,6 +40,8 @@ class FitConfig:
 
     def __post_init__(self) -> None:
         check_settings(self)
+        if self.folds == 1:
+            raise PipelineError("--folds must be 0, or at least 2.")
         recipe = find_recipe(self.head, self.recipe)
         offered = _recipe_settings(recipe)
         for name, value in self.changes.items():

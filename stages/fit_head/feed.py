@@ -1,7 +1,7 @@
 """Batches of quantised views, from the device's memory, from RAM, or streamed from the store."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -14,8 +14,8 @@ from jaxtyping import Int
 from cache.quantisers import Arrays
 from cache.reader import read_ahead
 from stages.console import note
-from stages.data.features import Features
-from stages.devices import upload
+from stages.data.features import TOKENS_PER_PIECE, Features
+from stages.devices import training_dtype, upload
 from stages.fit_head.order import Window
 
 WINDOW_BYTES = 2**27
@@ -49,6 +49,23 @@ class Feed:
         self._block_of = np.arange(len(sizes)).repeat(sizes)  # For each place in `ids`.
         self._block_edges = np.cumsum([0, *sizes])
         self._held = {} if self.home is None else self._load(self.home)
+
+    @torch.no_grad()
+    def precompute(self, function: Callable[[torch.Tensor], torch.Tensor] | None) -> None:
+        """Have batches bring this function of their tokens, if the views are on the device."""
+        self._held.pop("constants", None)
+        if function and self.home == self.device:
+            step = max(1, TOKENS_PER_PIECE[self.device.type] // self.features.grid.n_patches)
+            pieces = zip(*(array.split(step) for array in self._held.values()), strict=True)
+            decode, names = self.features.quantiser.decode, list(self._held)
+            self._held["constants"] = torch.cat(
+                [
+                    function(
+                        decode(dict(zip(names, piece, strict=True)), training_dtype(self.device))
+                    )
+                    for piece in pieces
+                ]
+            )
 
     def images_per_window(self, batch_size: int) -> int:
         return max(4, WINDOW_BYTES // (2 * self._view_bytes * batch_size)) * batch_size

@@ -15,16 +15,20 @@ from cache.format import checksum
 from stages.backbones.weights import stored_weights
 from stages.console import note
 from stages.data.features import Features
+from stages.devices import choose_device, own_random_state
+from stages.fit_head.calibration import MAX_HELD_OUT, Scored, calibrate, hold_out, score
 from stages.fit_head.checkpoint import Checkpoint
 from stages.fit_head.config import FitConfig
 from stages.fit_head.feed import Feed
+from stages.fit_head.folds import ENOUGH_HELD_OUT, N_FOLDS, out_of_fold
 from stages.fit_head.processes import joined, rank, world_size
 from stages.fit_head.scale import note_small_findings
-from stages.fit_head.train import Schedule, train
+from stages.fit_head.train import Schedule, fit
 from stages.models import folder
-from stages.models.heads import Shape, build_head, network_of
+from stages.models.heads import network_of
 from stages.models.model import Card, Model
 from stages.models.novelty import Bank
+from stages.models.out_of_fold import OutOfFold
 from stages.models.recipe import Recipe
 from stages.models.tasks import task_of
 
@@ -34,12 +38,8 @@ def fit_heads(
 ) -> Iterator[Path]:
     """Train each setting into its folder, all from one load of the cache."""
     ids = features.ids("train")
-    if len(features.classes) < task_of(features).min_classes:
-        raise PipelineError(
-            f"{features.location} has training images of {len(features.classes)} class(es), too "
-            "few to train on. Pass another cache as --features."
-        )
-    views = features.manifest.views["train"]
+    check_classes(features)
+    views = features.training_views
     recipes = [config.resolve(len(ids), len(views)) for config, _ in jobs]
     feed = None
     with joined(device_name) as device:
@@ -51,33 +51,38 @@ def fit_heads(
                 if feed is None:
                     mine = np.array_split(ids, world_size())[rank()]
                     feed = Feed(features, mine, views, device, config.memory_gb)
-                with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+                with own_random_state(device):
                     _fit(feed, recipe, config, run)
             yield run
+
+
+def check_classes(features: Features) -> None:
+    if len(features.classes) < task_of(features).min_classes:
+        raise PipelineError(
+            f"{features.location} has training images of {len(features.classes)} class(es), too "
+            "few to train on. Pass another cache as --features."
+        )
 
 
 def _fit(feed: Feed, recipe: Recipe, config: FitConfig, run: Path) -> None:
     features, seed = feed.features, config.seed
     recipe = network_of(recipe).adapt(recipe, features, config.changes, feed.device)
-    schedule = Schedule.plan(features, recipe, seed)
+    held_out, n_folds = _how_to_calibrate(features, recipe, config)
+    schedule = Schedule.plan(features, recipe, held_out[:0] if n_folds else held_out)
     note(
         f"Training {recipe.head} ({recipe.name}) on {len(features.classes):,} classes for "
         f"{len(schedule.steps):,} epochs, {sum(schedule.steps):,} steps."
     )
-    torch.manual_seed(seed)
-    shape = Shape(len(features.classes), features.grid, features.width)
-    head = build_head(recipe, shape, task_of(features)).to(feed.device)
-    head.prepare(features)
-    ids = features.ids("train")
-    shown = np.bincount(
-        features.labels(features.classes)[ids], schedule.repeats[ids], shape.n_classes
-    )
-    head.frequencies.copy_(torch.from_numpy(shown[: shape.n_classes]).clamp_min(1))
-    key = checksum(repr((recipe, seed, world_size(), features.manifest.digest)).encode())
+    key = checksum(repr((recipe, seed, n_folds, world_size(), features.manifest.digest)).encode())
     checkpoint = Checkpoint(run / folder.CHECKPOINT, key, config.checkpoint_seconds)
-    history = train(head, feed, schedule, seed, checkpoint)
+    head, history = fit(feed, features, recipe, schedule, seed, checkpoint=checkpoint)
+    unseen = out_of_fold(feed, recipe, n_folds, seed) if n_folds else []
     if rank() > 0:
         return
+    if n_folds and len(held_out):
+        unseen.append(score(head, features, held_out, feed.device))
+    if unseen:
+        history.calibration = calibrate(head, features, Scored.joined(unseen))
 
     card = Card(
         classes=features.classes,
@@ -88,13 +93,58 @@ def _fit(feed: Feed, recipe: Recipe, config: FitConfig, run: Path) -> None:
         seed=seed,
         **history.calibration,
     )
+    ids = features.ids("train")
     bank = Bank.fit(head, features, ids, feed.device)
-    trained_on = torch.from_numpy(features.short_hashes(ids))
-    if not history.calibration:
-        note("No images could be held out, so confidences and novelty are not calibrated.")
-    backbone = stored_weights(features.store, features.encoding)
-    _save(Model(head, bank, card, trained_on), history.curves, backbone, run)
+    model = Model(head, bank, card, torch.from_numpy(features.short_hashes(ids)))
+    _save(model, history.curves, stored_weights(features.store, features.encoding), run)
+    _keep(unseen, features, model, run)
     checkpoint.path.unlink(missing_ok=True)
+    model.note_if_uncalibrated()
+
+
+def complete_out_of_fold(run: Path, location: str | None, device_name: str | None) -> None:
+    """Give a run its out-of-fold predictions, unless it has them."""
+    with folder.claim_trained(run):
+        device = choose_device(device_name)
+        model = Model.load(run, device, with_thresholds=False)
+        if OutOfFold.load(run, model):
+            return
+        features = model.open_features(location)
+        if features.classes != model.card.classes:
+            raise PipelineError(
+                f"{features.location} no longer has the classes of {run}. Run `pipeline fit-head`."
+            )
+        note(f"Training {N_FOLDS} more heads, to score each photo by one that never saw it.")
+        feed = Feed(features, features.ids("train"), features.training_views, device)
+        with own_random_state(device):
+            unseen = out_of_fold(feed, model.head.recipe, N_FOLDS, model.card.seed)
+        if not unseen:
+            raise PipelineError(
+                f"{features.location} has too few photos to hold any out. Add some."
+            )
+        _keep(unseen, features, model, run)
+
+
+def _how_to_calibrate(
+    features: Features, recipe: Recipe, config: FitConfig
+) -> tuple[np.ndarray, int]:
+    """Images to hold out, and the number of folds. With folds, only validation images are held."""
+    val = features.ids("val")
+    # Without a test split, `evaluate` scores on the validation split.
+    val = val[features.labels(features.classes)[val] >= 0][
+        : MAX_HELD_OUT * ("test" in features.manifest.counts)
+    ]
+    held_out = val if len(val) else hold_out(features, recipe.holdout, config.seed)
+    n_folds = config.folds
+    if n_folds is None:
+        n_folds = N_FOLDS * (len(held_out) < ENOUGH_HELD_OUT and "holdout" not in config.changes)
+    return val if n_folds else held_out, n_folds
+
+
+def _keep(unseen: list[Scored], features: Features, model: Model, run: Path) -> None:
+    if unseen:
+        ids, logits, _ = Scored.joined(unseen)
+        OutOfFold(features.short_hashes(ids), logits.numpy()).save(run, model)
 
 
 def _save(model: Model, curves: list[dict[str, float]], backbone: bytes | None, run: Path) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cache.quantisers import Quantiser
 from stages.data.features import Views
-from stages.devices import Graphed, can_compile, has_bf16, or_eagerly
+from stages.devices import Graphed, can_compile, or_eagerly, training_dtype
 from stages.fit_head.processes import average, can_capture
 from stages.models.heads.base import Head
 
@@ -34,7 +34,7 @@ class Step:
         self.optimiser = torch.optim.AdamW(
             groups, weight_decay=head.recipe.weight_decay, fused=True, capturable=self._on_cuda
         )
-        dtype = torch.bfloat16 if has_bf16(device) else torch.float32
+        dtype = training_dtype(device)
         backward: Callable[[Batch], Losses] = partial(_backward, losses, head, quantiser, dtype)
         if can_compile(device) and n_images >= IMAGES_TO_REPAY_COMPILING:
             compiled = torch.compile(losses, dynamic=False)

@@ -16,13 +16,14 @@ from stages.console import progress
 from stages.data.features import Features
 from stages.devices import tensor_cores
 from stages.fit_head import order
-from stages.fit_head.calibration import MAX_HELD_OUT, calibrate, hold_out
+from stages.fit_head.calibration import calibrate, score
 from stages.fit_head.checkpoint import Checkpoint, History
 from stages.fit_head.feed import Feed
 from stages.fit_head.processes import rank, world_size
 from stages.fit_head.step import Step
-from stages.models.heads import Head
+from stages.models.heads import Head, Shape, build_head
 from stages.models.recipe import Recipe
+from stages.models.tasks import task_of
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Schedule:
     repeats: np.ndarray  # By image id.
 
     @classmethod
-    def plan(cls, features: Features, recipe: Recipe, seed: int) -> Self:
+    def plan(cls, features: Features, recipe: Recipe, held_out: np.ndarray) -> Self:
         ids, labels = features.ids("train"), features.labels(features.classes)
         repeats = np.zeros(len(labels), int)
         repeats[ids] = order.repeats(labels[ids])
@@ -46,11 +47,8 @@ class Schedule:
             return math.ceil(n_images / (batch_size * world_size()))
 
         n_epochs = max(recipe.epochs, math.ceil(recipe.min_steps / n_steps(repeats.sum())))
-        val = features.ids("val")
-        if len(features.ids("test")) and (labels[val] >= 0).any():  # Else `evaluate` scores on val.
-            held_out, holdout_epochs = val[labels[val] >= 0][:MAX_HELD_OUT], n_epochs
-        else:
-            held_out = hold_out(features, recipe.holdout, seed)
+        holdout_epochs = n_epochs
+        if repeats[held_out].any():  # They are training images.
             holdout_epochs = max(1, min(n_epochs - 1, round(recipe.holdout_until * n_epochs)))
         early, late = n_steps(repeats.sum() - repeats[held_out].sum()), n_steps(repeats.sum())
         steps = [early if epoch < holdout_epochs else late for epoch in range(n_epochs)]
@@ -71,17 +69,39 @@ class Schedule:
             )
 
 
-def train(head: Head, feed: Feed, schedule: Schedule, seed: int, checkpoint: Checkpoint) -> History:
+def fit(
+    feed: Feed,
+    features: Features,
+    recipe: Recipe,
+    schedule: Schedule,
+    seed: int,
+    title: str = "Training",
+    checkpoint: Checkpoint | None = None,
+) -> tuple[Head, History]:
+    """Make a head, and train it on the training images of `features`, which the feed holds."""
+    torch.manual_seed(seed)
+    ids, n_classes = features.ids("train"), len(features.classes)
+    head = build_head(recipe, Shape(n_classes, features.grid, features.width), task_of(features))
+    head.to(feed.device).prepare(features)
+    shown = np.bincount(features.labels(features.classes)[ids], schedule.repeats[ids], n_classes)
+    head.frequencies.copy_(torch.from_numpy(shown[:n_classes]).clamp_min(1))
+    feed.precompute(head.constants())
+    return head, _train(head, feed, schedule, seed, title, checkpoint)
+
+
+def _train(
+    head: Head, feed: Feed, schedule: Schedule, seed: int, title: str, checkpoint: Checkpoint | None
+) -> History:
     n_steps, recipe = sum(schedule.steps), head.recipe
     step = Step(head, feed.features.quantiser, feed.device, n_steps * schedule.batch_size)
-    history = checkpoint.restore(head, step.optimiser)
+    history = checkpoint.restore(head, step.optimiser) if checkpoint else History()
     first_epoch = len(history.curves)
     done = sum(schedule.steps[:first_epoch])
     batches = feed.batches(schedule.windows(feed, seed, first_epoch), schedule.batch_size)
     per_step, saved_at = schedule.batch_size * world_size(), time.monotonic()
     n_left = (n_steps - done) * per_step if rank() == 0 else 0
 
-    with closing(step), tensor_cores(), progress("Training", n_left, "images") as advance:
+    with closing(step), tensor_cores(), progress(title, n_left, "images") as advance:
         for epoch in range(first_epoch, len(schedule.steps)):
             # Seeding each epoch afresh is what lets a resumed run repeat an unbroken one.
             torch.manual_seed(np.random.SeedSequence([seed, epoch, rank()]).generate_state(1)[0])
@@ -99,8 +119,9 @@ def train(head: Head, feed: Feed, schedule: Schedule, seed: int, checkpoint: Che
             terms = dict(zip(["loss", *recipe.loss_weights], means, strict=True))
             history.curves.append({"epoch": epoch + 1, **terms})
             if epoch + 1 == schedule.holdout_epochs and len(schedule.held_out):
-                history.calibration = calibrate(head, feed.features, schedule.held_out, feed.device)
-            if rank() == 0 and time.monotonic() - saved_at >= checkpoint.seconds:
+                scored = score(head, feed.features, schedule.held_out, feed.device)
+                history.calibration = calibrate(head, feed.features, scored)
+            if checkpoint and rank() == 0 and time.monotonic() - saved_at >= checkpoint.seconds:
                 checkpoint.save(head, step.optimiser, history)
                 saved_at = time.monotonic()
     head.eval()

@@ -8,6 +8,7 @@ from stages.images.decode_options import VERSION_1, DecodeOptions
 PREPROCESSING_VERSION = 1  # Raise it with any change to the pixels of a view.
 MIN_SIDE, MAX_SIDE = 16, 4096  # Of a view.
 _ALWAYS_RECORDED = ("banner", "preprocessing")
+_OF_THE_DATA_SET = ("banner", "pixel_range", "page", "bands")
 
 
 class Size(NamedTuple):
@@ -40,6 +41,8 @@ class Encoding:
     architecture: str | None = None  # timm's name for a backbone that is named by its repository.
     attention_pool: bool = False  # Without a class token, use this in place of the patches' mean.
     token_norm: bool = False  # Standardise each token, for a backbone that has no final norm.
+    ignore: str | None = None  # A mask of what to hide in every photo, as a PNG in base64.
+    gate: str | None = None  # The rule that picks the patches of a second pass, likewise packed.
 
     @property
     def decoding(self) -> DecodeOptions:
@@ -48,6 +51,11 @@ class Encoding:
     def with_decoding(self, decoding: DecodeOptions) -> Self:
         bands = list(decoding.bands) if decoding.bands else None
         return replace(self, pixel_range=decoding.pixel_range, page=decoding.page, bands=bands)
+
+    def differs_from(self, other: Self) -> str | None:
+        """The first field that makes the other's tokens of another kind."""
+        names = (name for name in vars(self) if name not in _OF_THE_DATA_SET)
+        return next((name for name in names if getattr(self, name) != getattr(other, name)), None)
 
     @property
     def weights_file(self) -> str:

@@ -7,14 +7,14 @@ from typing import Self
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Float, UInt8
 from torch import Tensor
 from torch.nn import functional as F
 
 from stages.devices import upload
 from stages.images.decode import Decoded, Source
 from stages.images.encoding import Encoding, Size
-from stages.images.geometry import Grid, centres
+from stages.images.geometry import centres
 from stages.images.views import ViewPlan
 from stages.images.working import working_copy
 
@@ -140,14 +140,3 @@ def _recolour(
     grey = sum(weight * mean for weight, mean in zip(LUMA, flat.mean(2).unbind(1), strict=True))
     offset = colour[..., 3:] * torch.as_tensor(grey)[:, None, None]
     return torch.baddbmm(offset, colour[..., :3], flat).clamp_(0, 1).view_as(pixels)
-
-
-def keep_patches(
-    pixels: Float[Tensor, "batch 3 height width"],
-    kept: Bool[Tensor, "batch patch"],
-    grid: Grid,
-    fill: Float[Tensor, "3 1 1"],
-) -> Float[Tensor, "batch 3 height width"]:
-    """Set every other patch's pixels to `fill`."""
-    mask = F.interpolate(kept.view(-1, 1, *grid).float(), pixels.shape[2:])
-    return torch.where(mask > 0, pixels, fill)

@@ -15,8 +15,8 @@ from jaxtyping import Float
 
 from stages.images.encoding import Encoding, Size
 
-EVAL = "eval"
-PROBES, REGIONS = "probes", "regions"  # The region probes' section of the cache, and its one view.
+EVAL, SEED = "eval", "seed"
+PROBES, REGIONS = "probes", "apart"  # The region probes' section of the cache, and its one view.
 CENTRE_CROP = 224 / 256
 MIN_AREA, WIDEST_ASPECT = 0.5, 4 / 3
 JITTER_CHANCE, JITTER, HUE_JITTER, GREY_CHANCE = 0.8, 0.4, 0.1, 0.2
@@ -45,7 +45,7 @@ class ViewPlan:
 
 def view_names(n_views: int, n_turned: int, flip: bool = True, recolour: bool = True) -> list[str]:
     colour, mirror = ("" if recolour else _OWN_COLOUR), ("" if flip else _UNFLIPPED)
-    crops = (f"seed{n}{mirror}{colour}" for n in range(n_views))
+    crops = (f"{SEED}{n}{mirror}{colour}" for n in range(n_views))
     return [EVAL, *crops, *(f"turned{n}{colour}" for n in range(n_turned))]
 
 

@@ -6,6 +6,7 @@ from PIL import Image
 
 from stages.images.decode import Decoded, Source, decode_for
 from stages.images.encoding import Encoding, Size
+from stages.images.ignore import hide
 from stages.images.views import MIN_AREA, WIDEST_ASPECT
 
 WORKING_SCALE = 512 / 224  # Photos are first reduced to this many views a side.
@@ -15,6 +16,8 @@ MAX_STRETCH = 16  # A thin strip's long side is reduced to this many working sid
 
 def working_copy(source: Source, encoding: Encoding) -> Decoded:
     decoded = decode_for(source, encoding, max(_working_size(encoding)))
+    if encoding.ignore:
+        decoded = replace(decoded, image=hide(decoded.image, encoding.ignore))
     if (size := _kept_size(decoded.image.size, encoding)) == decoded.image.size:
         return decoded
     return replace(decoded, image=decoded.image.resize(size, Image.Resampling.BICUBIC))

@@ -1,5 +1,6 @@
 """A clean class: photos of the place with nothing in it. Other photos add a finding to those."""
 
+from collections.abc import Container
 from statistics import NormalDist
 from typing import Self
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from stages.data.features import Features, places_in_class
 from stages.models.metrics import auroc
@@ -15,7 +17,7 @@ SHRINKAGE = 0.3  # Of the mean variance, added along every direction.
 MAX_TOKENS = 2**16  # That a Gaussian is fitted to.
 SEARCH_PHOTOS, MIN_OF_EACH, MAX_OF_EACH = 512, 8, 64
 SEARCH_TOKENS = 2**18  # Of one class, at most.
-MIN_PHOTOS, N_RIVALS = 4, 8
+MIN_PHOTOS, N_CANDIDATES, N_RIVALS = 4, 3, 8
 PEAK_PATCHES = 4
 SIGNIFICANCE = 0.025  # The chance of finding a clean class where there is none.
 
@@ -45,11 +47,16 @@ class Distance(nn.Module):
 
     def forward(self, tokens: Tokens) -> Float[Tensor, "batch patch"]:
         """The logarithm of the squared Mahalanobis distance."""
-        white = (tokens - self.mean.to(tokens.dtype)) @ self.whitening.to(tokens.dtype)
-        return 2 * torch.linalg.vector_norm(white, dim=-1).float().clamp_min(1e-6).log()
+        weight, bias = self.whitening.T, -(self.mean[:, None] * self.whitening).sum(0)
+        white = F.linear(tokens, weight.to(tokens.dtype), bias.to(tokens.dtype))
+        return (
+            2 * torch.linalg.vector_norm(white, dim=-1, dtype=torch.float32).clamp_min(1e-6).log()
+        )
 
 
-def find_clean_class(features: Features, device: torch.device) -> int | None:
+def find_clean_class(
+    features: Features, ruled_out: Container[int], device: torch.device
+) -> int | None:
     """Find the class against which other photos have a spot that stands out, and not the reverse.
 
     A spot's height is measured within its photo. That ignores what differs all over, such as the
@@ -77,17 +84,20 @@ def find_clean_class(features: Features, device: torch.device) -> int | None:
     def own_and_others(label: int) -> tuple[Tokens, Tokens]:
         return features.tokens(members[label], device), shared[labels[pool] != label]
 
-    scores = {label: _stands_out(*own_and_others(label)) for label in tested}
-    best, bar = (
-        max(tested, key=scores.__getitem__),
-        NormalDist().inv_cdf(1 - SIGNIFICANCE / len(tested)),
-    )
-    own, others = own_and_others(best)
-    if scores[best] < bar or _has_a_mark(own, others) > bar:
-        return None
-    rivals = [label for label in tested if label != best][:N_RIVALS]
-    reverse = sum(_stands_out(features.tokens(members[label], device), own) for label in rivals)
-    return best if reverse <= 0 else None
+    scores = {c: _stands_out(*own_and_others(c)) for c in tested if c not in ruled_out}
+    bar = NormalDist().inv_cdf(1 - SIGNIFICANCE / len(tested))
+    # A faint defect's class can score as high as the clean one. The further tests tell them apart.
+    for label in sorted(scores, key=lambda label: -scores[label])[:N_CANDIDATES]:
+        if scores[label] < bar:
+            break
+        own, others = own_and_others(label)
+        if _has_a_mark(own, others) > bar:
+            continue
+        rivals = [rival for rival in tested if rival != label][:N_RIVALS]
+        reverse = [_stands_out(features.tokens(members[rival], device), own) for rival in rivals]
+        if sum(reverse) <= 0 and max(reverse, default=0) < bar:
+            return label
+    return None
 
 
 def _stands_out(own: Tokens, strangers: Tokens) -> float:

@@ -13,13 +13,15 @@ from cache.store import Folder
 
 MARKER = ".pipeline-run"
 MODEL, WEIGHTS, CURVES = "model.json", "model.safetensors", "curves.csv"
-CHECKPOINT = "checkpoint"
+CHECKPOINT, OUT_OF_FOLD, THRESHOLDS = "checkpoint", "out-of-fold.safetensors", "thresholds.json"
+LABEL_ERRORS, LABEL_NEXT = "label-errors.csv", "label-next.csv"
 # What later stages make from a model, and a new model therefore outdates.
 METRICS, PREDICTIONS, CLASSES = "metrics.json", "predictions.parquet", "classes.json"
-PLOTS, EVALUATIONS = "plots", "evaluations"
+BY_CLASS, BY_GROUP, PLOTS, EVALUATIONS = "classes.csv", "groups.csv", "plots", "evaluations"
 AUDIT, REPORT, EXEMPLARS = "audit.json", "report", "exemplars"
 EDITS = "audit"  # Pictures of the audit's edits.
-DERIVED = (METRICS, PREDICTIONS, CLASSES, PLOTS, EVALUATIONS, AUDIT, EDITS, REPORT, EXEMPLARS)
+RESULTS = (METRICS, PREDICTIONS, CLASSES, BY_CLASS, BY_GROUP, PLOTS)
+DERIVED = (*RESULTS, EVALUATIONS, AUDIT, EDITS, REPORT, EXEMPLARS)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from stages.settings import setting
 
 MAX_MASKS = 300
 TEXTURE_SKILL = 0.25  # Of a photo's worst region, above which any piece of it tells the class.
+HALFWAY = 0.5  # From chance to certainty.
 SOURCES = {
     "object": "the regions that give the class when the backbone sees nothing else",
     "subject": "the region that each photo is of",
@@ -25,6 +26,7 @@ SOURCES = {
     "patches": "the patches that stand out and score highest for a class",
     "labels": "the patches that score highest for each label",
     "masks": "what is like the regions that you marked",
+    "gate": "all that the second pass sees",
 }
 WITHOUT_PRIOR = ("patches", "labels")  # These are learnt in training alone.
 
@@ -52,26 +54,49 @@ class GroundedRecipe(Recipe):
 Grounded = TypeVar("Grounded", bound=GroundedRecipe)
 
 
+class Ungrounded(PipelineError):
+    """The training photos cannot give the evidence that a recipe asks for."""
+
+
 def ground(recipe: Grounded, features: Features, device: torch.device) -> Grounded:
     """Afterwards, `clean` says whether there are clean photos to compare patches with."""
-    clean_class = _clean_class(recipe, features, device)
-    has_clean = recipe.clean and len(clean_ids(features, clean_class)) > 0
     n_masks = recipe.masks
     if n_masks is None:
         is_wanted = features.manifest.about.get("is_own") or recipe.evidence == "masks"
         n_masks = MAX_MASKS if is_wanted else 0
+    clean_class = _clean_class(recipe, features, n_masks, device)
+    has_clean = recipe.clean and len(clean_ids(features, clean_class)) > 0
     n_masks = len(marked_ids(features, clean_class, n_masks))
     source, reason = recipe.evidence, "as you asked"
     if source is None:
         source, reason = _source(features, has_clean, n_masks)
-    if source == "masks" and not n_masks:
-        raise PipelineError(f"No training photo in {features.location} has a mask or a box to use.")
+    if source == "gate" and not features.encoding.gate:
+        raise PipelineError("--evidence gate needs a cache that was embedded --within a run.")
+    recipe = replace(
+        recipe, clean_class=clean_class, clean=has_clean, masks=n_masks, evidence=source
+    )
+    check_grounds(recipe, features)
     note(f"The evidence will be {SOURCES[source]}, {reason}.")
-    return replace(recipe, clean_class=clean_class, clean=has_clean, masks=n_masks, evidence=source)
+    return recipe
 
 
 def has_probes(features: Features) -> bool:
-    return PROBES in features.manifest.views
+    return features.images[f"{PROBES}_row"].take(features.ids("train")).is_valid().to_numpy().any()
+
+
+def check_grounds(recipe: GroundedRecipe, features: Features) -> None:
+    """A fold's training images may lack what the recipe was settled for."""
+    if recipe.clean and not len(clean_ids(features, recipe.clean_class)):
+        raise Ungrounded("No training photo is clean. Pass --no-clean.")
+    if recipe.evidence == "masks" and not len(
+        marked_ids(features, recipe.clean_class, recipe.masks or 0)
+    ):
+        raise Ungrounded(f"No training photo in {features.location} has a mask or a box to use.")
+    if recipe.evidence in ("object", "subject") and not has_probes(features):
+        raise Ungrounded(
+            f"--evidence {recipe.evidence} needs region probes, and {features.location} has "
+            "none. Run `pipeline embed` again with --probes 300."
+        )
 
 
 def clean_ids(features: Features, clean_class: str | None) -> np.ndarray:
@@ -92,7 +117,9 @@ def marked_ids(features: Features, clean_class: str | None, limit: int) -> np.nd
     return ids[np.argsort(turns, kind="stable")[:limit]]
 
 
-def _clean_class(recipe: GroundedRecipe, features: Features, device: torch.device) -> str | None:
+def _clean_class(
+    recipe: GroundedRecipe, features: Features, n_masks: int, device: torch.device
+) -> str | None:
     classes, given = features.classes, recipe.clean_class
     if given is not None and not recipe.clean:
         raise PipelineError("--clean-class and --no-clean contradict each other. Leave one out.")
@@ -100,9 +127,10 @@ def _clean_class(recipe: GroundedRecipe, features: Features, device: torch.devic
         return given if given in classes else None
     if given is not None:
         raise PipelineError(f"--clean-class {given} is not a class. There are {some(classes, 12)}.")
-    if len(clean_ids(features, None)) >= MIN_PHOTOS:
+    if len(clean_ids(features, None)) >= MIN_PHOTOS or features.encoding.gate:
         return None
-    found, sets = find_clean_class(features, device), features.label_sets(classes)
+    sets, marked = features.label_sets(classes), _marking_something(features, n_masks)
+    found = find_clean_class(features, set(sets[marked].ravel().tolist()), device)
     if found is None or (sets[(sets == found).any(1)] >= 0).sum(1).max() > 1:
         return None
     note(
@@ -112,7 +140,19 @@ def _clean_class(recipe: GroundedRecipe, features: Features, device: torch.devic
     return classes[found]
 
 
+def _marking_something(features: Features, limit: int) -> np.ndarray:
+    """Those of the marked images whose marks are not empty. Their classes cannot be clean."""
+    ids = marked_ids(features, None, limit)
+    if features.annotations is None or not len(ids):
+        return ids
+    whole = torch.eye(2, 3).expand(len(ids), -1, -1)
+    regions = Truth(features.annotations).regions(ids, whole, features.grid)
+    return ids[[at for at, shares in regions.items() if (shares > 0).any()]]
+
+
 def _source(features: Features, has_clean: bool, n_masks: int) -> tuple[str, str]:
+    if features.encoding.gate:
+        return "gate", "since the cache was embedded --within a run"
     if n_masks:
         return "masks", f"in {n_masks:,} training photo(s). --masks 0 leaves those out"
     if has_clean:
@@ -126,6 +166,8 @@ def _source(features: Features, has_clean: bool, n_masks: int) -> tuple[str, str
     skills = (
         f"a photo's worst region names its class with skill {worst:.2f}, its best with {best:.2f}"
     )
-    if best - worst > max(worst, 0) + error:  # The worst is clearly nearer to guessing.
+    is_uneven = best - worst > max(worst, 0) + error  # The worst is clearly nearer to guessing.
+    # Where the class is hard to name, the regions that seem to give it may be a chance pick.
+    if is_uneven and max(best, probes.agreement()) >= HALFWAY:
         return "object", f"since {skills}"
     return "texture" if worst > TEXTURE_SKILL else "subject", f"since {skills}"

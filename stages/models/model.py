@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from cache.atomic import write_atomically
 from cache.errors import PipelineError
 from cache.format import checksum
+from stages.backbones import gate
 from stages.console import note
 from stages.data.features import Features, Views
 from stages.images.decode_options import check_same_scaling
@@ -25,17 +26,13 @@ from stages.images.geometry import Grid
 from stages.models import migrations
 from stages.models.folder import MODEL, WEIGHTS, require_model
 from stages.models.heads import IN_EVIDENCE, Head, HeadOutput, Shape, build_head, find_recipe
-from stages.models.novelty import MAX_NOVELTY, Bank, describe
-from stages.models.prediction import Prediction
-from stages.models.tasks import TASKS
+from stages.models.novelty import MAX_NOVELTY, Bank, novelty
+from stages.models.prediction import Prediction, name_answers
+from stages.models.tasks import TASKS, Logits, scale
+from stages.models.thresholds import Threshold, read_thresholds
 
 FORMAT_VERSION = 2
-OF_THE_DATA_SET = (
-    "banner",
-    "pixel_range",
-    "page",
-    "bands",
-)  # The fields of an encoding in which another cache may differ.
+ENOUGH_TO_CALIBRATE = 30
 PENDING = "model.pending.json"  # Stands in for model.json while new weights replace the old.
 
 
@@ -54,11 +51,13 @@ class Card:
     novelty_threshold: float = MAX_NOVELTY
     evidence_threshold: float = 0.0  # A less probable finding is shown no evidence.
     held_out_top1: float | None = None
+    n_held_out: int | None = None  # Format version 1 does not say.
 
 
 class Inference(NamedTuple):
     output: HeadOutput
     probabilities: Float[Tensor, "batch class"]  # Calibrated.
+    chosen: Bool[Tensor, "batch class"]  # The labels that are given, after any thresholds.
     novelty: Float[Tensor, " batch"]  # High for an image unlike the training data.
     unsure: Bool[Tensor, " batch"]
     tokens: Float[Tensor, "batch patch width"]
@@ -76,22 +75,61 @@ class Model(nn.Module):
         super().__init__()
         self.register_buffer("trained_on", trained_on)
         self.head, self.bank, self.card = head, bank, card
+        self.thresholds: list[Threshold] = []
 
     def forward(
         self, tokens: Float[Tensor, "batch patch width"], cls: Float[Tensor, "batch width"]
     ) -> Inference:
-        output, task = self.head(tokens, cls), self.head.task
-        probabilities = task.activate(output.logits / self.card.temperature + self.card.bias)
-        novelty = self.bank(describe(output), task.certainty(probabilities))
+        head, card = self.head, self.card
+        output = head(tokens, cls)
+        if card.encoding.gate:  # Whatever the head makes of them, these patches reached it.
+            output = output._replace(evidence=gate.passed(tokens).float())
+        probabilities = self.calibrated(output.logits)
+        chosen = self.choose(probabilities)
+        novel = novelty(self.bank(head.describe(output, cls)), head.task.certainty(probabilities))
         # An answer of "nothing here" has no evidence, and is the one answer that needs none.
-        has_finding = (task.choose(probabilities) & ~self.head.clean).any(1, keepdim=True)
-        is_clear = (probabilities * ~self.head.clean).amax(
-            1, keepdim=True
-        ) >= self.card.evidence_threshold
-        output = output._replace(evidence=output.evidence * (has_finding & is_clear))
-        unfounded = has_finding[:, 0] & (output.evidence.amax(1) <= IN_EVIDENCE)
-        unsure = unfounded | (novelty > self.card.novelty_threshold)
-        return Inference(output, probabilities, novelty, unsure, tokens)
+        has_finding = (chosen & ~head.clean).any(1)
+        unfounded = has_finding & (output.evidence.amax(1) <= IN_EVIDENCE)
+        least = 0.0 if self.thresholds else card.evidence_threshold  # The user's own line rules.
+        is_shown = has_finding & ((probabilities * ~head.clean).amax(1) >= least)
+        output = output._replace(evidence=output.evidence * is_shown[:, None])
+        unsure = unfounded | (novel > card.novelty_threshold)
+        return Inference(output, probabilities, chosen, novel, unsure, tokens)
+
+    def calibrated(self, logits: Logits) -> Float[Tensor, "*batch class"]:
+        return self.head.task.activate(self.scaled(logits))
+
+    def scaled(self, logits: Logits) -> Logits:
+        return scale(logits, self.card.temperature, self.card.bias)
+
+    def choose(self, probabilities: Float[Tensor, "batch class"]) -> Bool[Tensor, "batch class"]:
+        chosen = self.head.task.choose(probabilities)
+        for each in self.thresholds:
+            members = self.members(each.classes).to(probabilities.device)
+            is_flagged = self.head.task.any_of(probabilities, members) >= each.threshold
+            chosen = self.head.task.overrule(chosen, probabilities, members, is_flagged[:, None])
+        return chosen
+
+    def members(self, names: Container[str]) -> Bool[Tensor, " class"]:
+        return torch.tensor([name in names for name in self.card.classes])
+
+    @property
+    def calibration_caveat(self) -> str | None:
+        if self.card.held_out_top1 is None:
+            return (
+                "No photo was held out, so confidences are not calibrated, and unfamiliar photos "
+                "are not marked unsure."
+            )
+        if (n_photos := self.card.n_held_out) is not None and n_photos < ENOUGH_TO_CALIBRATE:
+            return (
+                f"Only {n_photos} photo(s) could be held out, too few to calibrate confidences or "
+                "to tell when to be unsure."
+            )
+        return None
+
+    def note_if_uncalibrated(self) -> None:
+        if self.calibration_caveat:
+            note(self.calibration_caveat)
 
     def heatmaps(
         self, inference: Inference, labels: Int[Tensor, "batch label"] | None = None
@@ -101,24 +139,32 @@ class Model(nn.Module):
         They fade as the image is more surely clean, and then show only where it came nearest to
         a finding.
         """
-        findings = inference.probabilities * ~self.head.clean
+        clean = self.head.clean
         if labels is None:
-            labels = inference.output.logits.masked_fill(self.head.clean, -torch.inf).argmax(
-                1, keepdim=True
-            )
-        strength = findings.sum(1).clamp(1e-6, 1.0)[:, None, None]
-        return strength * self.head.heatmaps(inference.tokens, inference.output, labels)
+            labels = self._preference(inference).masked_fill(clean, -1).argmax(1, keepdim=True)
+        strength = (inference.probabilities * ~clean).sum(1).clamp(1e-6, 1.0)
+        if self.thresholds:
+            strength = strength.maximum((inference.chosen & ~clean).any(1).float())
+        return strength[:, None, None] * self.head.heatmaps(
+            inference.tokens, inference.output, labels
+        )
 
     @torch.no_grad()
     def heatmap(self, inference: Inference) -> Float[Tensor, "batch patch"]:
         """Where each image supports its answer: with several labels, any of them."""
-        found = self.head.task.choose(inference.probabilities) & ~self.head.clean
-        n_found = found.sum(1, keepdim=True).clamp_min(1)
-        ranked = inference.output.logits.masked_fill(self.head.clean, -torch.inf).topk(
-            int(n_found.max())
+        n_found = (inference.chosen & ~self.head.clean).sum(1, keepdim=True).clamp_min(1)
+        ranked = (
+            self._preference(inference).masked_fill(self.head.clean, -1).topk(int(n_found.max()))
         )
         is_given = torch.arange(int(n_found.max()), device=self.device) < n_found
         return (self.heatmaps(inference, ranked.indices) * is_given[..., None]).amax(1)
+
+    @staticmethod
+    def _preference(inference: Inference) -> Float[Tensor, "batch class"]:
+        """Above 0. It ranks the chosen classes first, and is finer than a probability near 0."""
+        logits = inference.output.logits
+        spread = logits - logits.amin(1, keepdim=True)
+        return spread + (1 + spread.amax(1, keepdim=True)) * inference.chosen
 
     @property
     def device(self) -> torch.device:
@@ -133,42 +179,21 @@ class Model(nn.Module):
             yield piece, views, self(views.tokens, views.cls)
 
     def predictions(
-        self,
-        inference: Inference,
-        paths: Sequence[str | None],
-        top_k: int,
-        among: list[int] | None = None,
+        self, inference: Inference, paths: Sequence[str | None], top_k: int
     ) -> list[Prediction]:
-        """Name the answers, choosing only `among` some classes if those are given."""
-        task, names, probabilities = self.head.task, self.card.classes, inference.probabilities
-        if among:
-            logits = inference.output.logits[:, among] / self.card.temperature + self.card.bias
-            names, probabilities = [names[label] for label in among], task.activate(logits)
-        n_chosen = task.choose(probabilities).sum(1).tolist()
-        best = probabilities.topk(min(max(top_k, *n_chosen), len(names)))
-        ranked = [[names[label] for label in row] for row in best.indices.tolist()]
-        columns = best.values.tolist(), inference.novelty.tolist(), inference.unsure.tolist()
-        return [
-            Prediction(
-                path, top[0], chances[0], novelty, unsure, top[:top_k], chances[:top_k], top[:n]
-            )
-            for path, top, n, chances, novelty, unsure in zip(
-                paths, ranked, n_chosen, *columns, strict=True
-            )
-        ]
+        return name_answers(self.card.classes, paths, *inference[1:5], top_k)
 
     def open_features(self, location: str | Path | None = None) -> Features:
         """Open the model's own cache, or another, if its tokens are of the kind it learnt from."""
         features = Features(location or self.card.features)
-        ours, theirs = vars(self.card.encoding), vars(features.encoding)
-        for key in ours:
-            if key not in OF_THE_DATA_SET and ours[key] != theirs[key]:
-                raise PipelineError(
-                    f"The model needs features made with {key} {ours[key]}, and "
-                    f"{features.location} has {theirs[key]}. Embed the photos with the model's "
-                    "settings."
-                )
-        check_same_scaling(ours["pixel_range"], theirs["pixel_range"], features.location)
+        ours, theirs = self.card.encoding, features.encoding
+        if field := ours.differs_from(theirs):
+            needed, found = (f"{getattr(each, field)!s:.60}" for each in (ours, theirs))
+            raise PipelineError(
+                f"The model needs features made with {field} {needed}, and {features.location} "
+                f"has {found}. Embed the photos with the model's settings."
+            )
+        check_same_scaling(ours.pixel_range, theirs.pixel_range, features.location)
         return features
 
     def test_ids(self, features: Features) -> tuple[str, np.ndarray]:
@@ -221,7 +246,7 @@ class Model(nn.Module):
         (run / PENDING).replace(run / MODEL)
 
     @classmethod
-    def load(cls, run: Path, device: torch.device) -> Self:
+    def load(cls, run: Path, device: torch.device, with_thresholds: bool = True) -> Self:
         _, record, weights = _read(run)
         state = safetensors.torch.load(weights)
         if record.pop("format_version") == 1:
@@ -240,6 +265,13 @@ class Model(nn.Module):
         model = cls(head, Bank(state["bank.parts"]), Card(**record), state["trained_on"])
         model.load_state_dict(state)
         model.checksum = saved
+        if with_thresholds:
+            model.thresholds, chosen_for = read_thresholds(run)
+            if model.thresholds and chosen_for != saved:
+                raise PipelineError(
+                    f"The thresholds in {run} were chosen for an earlier model. Run `pipeline "
+                    "threshold` to choose them again, or with --clear to drop them."
+                )
         return model.to(device).eval().requires_grad_(False)
 
 

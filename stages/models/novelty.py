@@ -1,4 +1,4 @@
-"""How unlike the training data an image is: how far its parts are from the nearest known ones."""
+"""How unlike the training data an image is: how far it is from the nearest known one."""
 
 from typing import Self
 
@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from stages.data.features import Features
-from stages.models.heads import Head, HeadOutput
+from stages.models.heads import Head
 
 BANK_IMAGES, MIN_PER_CLASS = 4096, 16
 CONFIDENCE_POWER = 0.25  # Doubt between classes gives away a near relative of a known class.
@@ -17,7 +16,7 @@ MAX_NOVELTY = 2.0
 
 
 class Bank(nn.Module):
-    """Training images, as `describe` gives them."""
+    """Training images, as `Head.describe` gives them."""
 
     parts: Float[Tensor, "image width"]
 
@@ -30,14 +29,12 @@ class Bank(nn.Module):
     def fit(cls, head: Head, features: Features, ids: np.ndarray, device: torch.device) -> Self:
         limit = max(MIN_PER_CLASS, BANK_IMAGES // len(features.classes))
         pieces = features.views(features.some_of_each_class(ids, limit), device)
-        return cls(torch.cat([describe(head(views.tokens, views.cls)) for _, views in pieces]))
+        return cls(torch.cat([head.describe(head(v.tokens, v.cls), v.cls) for _, v in pieces]))
 
-    def forward(
-        self, described: Float[Tensor, "batch width"], certainty: Float[Tensor, " batch"]
-    ) -> Float[Tensor, " batch"]:
-        return 1 - (described @ self.parts.T).amax(1) * certainty**CONFIDENCE_POWER
+    def forward(self, described: Float[Tensor, "batch width"]) -> Float[Tensor, " batch"]:
+        """The cosine to the nearest."""
+        return (described @ self.parts.T).amax(1)
 
 
-def describe(output: HeadOutput) -> Float[Tensor, "batch width"]:
-    """An image's parts in one unit vector, each weighted by its weight in the prediction."""
-    return F.normalize((output.weights[..., None] * output.vectors).sum(1), dim=-1)
+def novelty(nearness: Float[Tensor, " batch"], certainty: Float[Tensor, " batch"]) -> Tensor:
+    return 1 - nearness * certainty**CONFIDENCE_POWER

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cache.errors import PipelineError
+from stages.backbones import gate
 from stages.data.features import Features
 from stages.data.truth import Truth
 from stages.images.geometry import Grid
@@ -30,7 +31,6 @@ CERTAIN = 10.0  # A logit.
 CENTRING = 0.85  # How much of an image's mean is taken off, so that parts are not species.
 PART_TEMPERATURE = 0.05
 SHARE_PENALTY = 0.3  # On the summed loss, so it counts for less as there are more masks.
-SURROUND = 5  # The side, in patches, of the neighbourhood that a fit to masks also sees.
 EDGE = 0.1  # How gradually the region around a peak ends, as a share of the peak's height.
 
 Tokens = Float[Tensor, "batch patch width"]
@@ -56,10 +56,15 @@ class Priors(nn.Module):
 
     def logit(self, tokens: Tokens) -> Float[Tensor, "batch patch"]:
         """That a patch is evidence."""
-        logit = (self.directions[:1].to(tokens.dtype) @ tokens.mT)[:, 0].float() + self.bias
-        if self.surround is None:
-            return logit
-        return logit + self.grid.blur((tokens @ self.surround.to(tokens.dtype)).float(), SURROUND)
+        if self.recipe.evidence == "gate":
+            return CERTAIN * (2.0 * gate.passed(tokens) - 1)
+        return gate.evidence_logit(tokens, self.grid, self.directions[0], self.surround, self.bias)
+
+    def rule(self) -> str | None:
+        """The evidence as a gate, where it is fitted to an object or to masks."""
+        if self.recipe.evidence not in ("object", "masks", None):  # Format version 1 has None.
+            return None
+        return gate.pack(self.directions[0], self.surround, self.bias)
 
     def share_out(
         self, tokens: Tokens, evidence: Float[Tensor, "batch patch"]
@@ -91,10 +96,11 @@ class Priors(nn.Module):
                 self.focus.fill_(probes.focus(self._regions(features, probes)))
         elif recipe.evidence == "patches" and recipe.clean:
             tokens = self._fit_to_distances(features, limit)
-        elif recipe.evidence in ("texture", *WITHOUT_PRIOR):
+        elif recipe.evidence in ("texture", "gate", *WITHOUT_PRIOR):
             tokens = features.tokens(features.ids("train")[:limit], self.bias.device)
             self.bias.fill_(CERTAIN)
-        elif probes:
+        else:
+            assert probes
             regions = (
                 probes.subject() if recipe.evidence == "subject" else probes.giving_the_class()
             )
@@ -103,11 +109,6 @@ class Priors(nn.Module):
             tokens = features.tokens(probes.ids[chosen], self.bias.device)
             targets = regions.gather(1, probes.regions)[chosen].to(tokens.device)
             self.directions[0], self.bias[...] = _fit_evidence(tokens, targets)
-        else:
-            raise PipelineError(
-                f"--evidence {recipe.evidence} needs region probes, and {features.location} has "
-                "none. Run `pipeline embed` again with --probes 300."
-            )
         logits = self.logit(tokens)
         evidence = ((logits > 0) | (logits == logits.max())).float()
         shapes = F.normalize(_centred(F.normalize(tokens, dim=-1), evidence), dim=-1)
@@ -131,7 +132,7 @@ class Priors(nn.Module):
         tokens = features.tokens(np.concatenate([ids, clean]), self.bias.device)
         shares = F.pad(shares, (0, 0, 0, len(clean)))
         are_exact = len(truth.get("mask", ids)[0]) > len(ids) / 2
-        both = torch.cat([tokens, self.grid.blur(tokens.mT, SURROUND).mT], -1)
+        both = torch.cat([tokens, self.grid.blur(tokens.mT, gate.SURROUND).mT], -1)
         direction, self.bias[...] = (
             _fit_shares(both, shares) if are_exact else _fit_evidence(both, shares > 0.5)
         )

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stages.data.features import Features
-from stages.images.views import EVAL, PROBES, REGIONS
+from stages.images.views import EVAL, PROBES
 
 IMAGES_PER_MEAN = 64
 N_NEIGHBOURS = 3
@@ -20,11 +20,12 @@ class Probes:
     """Each probed image's regions, with the class token of each when it is seen alone."""
 
     def __init__(self, features: Features) -> None:
-        self.ids, stored = features.read_section(PROBES, REGIONS)
-        self.regions: Int[Tensor, "probe patch"] = stored["regions"].long()
-        self._alone: Float[Tensor, "probe region width"] = stored["cls"].float()
-        self.n_regions = self._alone.shape[1]
-        self._groups = features.images["group"].take(self.ids).to_numpy()
+        ids, stored = features.read_section(PROBES, features.manifest.views[PROBES][0])
+        is_training = torch.from_numpy(np.isin(ids, features.ids("train")))
+        self.ids = ids[is_training.numpy()]
+        self.regions: Int[Tensor, "probe patch"] = stored["regions"][is_training].long()
+        self._alone: Float[Tensor, "probe region width"] = stored["cls"][is_training].float()
+        self.n_regions, self._groups = self._alone.shape[1], features.groups[self.ids]
         labels = features.labels(features.classes)
         sample = np.union1d(
             self.ids, features.some_of_each_class(features.ids("train"), IMAGES_PER_MEAN)
@@ -45,6 +46,10 @@ class Probes:
     def subject(self) -> Regions:
         """The regions most like their whole image: what the backbone takes it to be a photo of."""
         return _upper_half(F.cosine_similarity(self._alone, self._whole[:, None], dim=-1))
+
+    def agreement(self) -> float:
+        """How far the regions that give the class are the subject: 0 by chance, and at most 1."""
+        return 2 * float((self.giving_the_class() == self.subject()).float().mean()) - 1
 
     def skills(self) -> tuple[float, float]:
         """How well the images' least and most telling regions name the class, from 0 to 1.
@@ -76,10 +81,8 @@ class Probes:
     def _skill(self, vectors: Float[Tensor, "probe width"]) -> float:
         """Cohen's kappa of the labels of each vector's nearest neighbours from other groups."""
         labels, units = self._labels, F.normalize(vectors - vectors.mean(0), dim=-1)
-        groups = np.unique([g or str(n) for n, g in enumerate(self._groups)], return_inverse=True)[
-            1
-        ]
-        similarity = (units @ units.T).masked_fill(torch.from_numpy(groups[:, None] == groups), -2)
+        are_mates = torch.from_numpy(self._groups[:, None] == self._groups)
+        similarity = (units @ units.T).masked_fill(are_mates, -2)
         nearest = similarity.topk(min(N_NEIGHBOURS, len(labels))).indices
         chance = (labels.bincount() / len(labels)).square().sum()
         agreement = (labels[nearest] == labels[:, None]).float().mean()

@@ -1,8 +1,6 @@
 """One label to a photo, or several. A task owns all that differs between them."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -11,12 +9,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stages.data.features import Features
-from stages.models import metrics
-from stages.models.prediction import TOP_K, Prediction
+from stages.models.metrics import Answers, average_precision
+from stages.models.prediction import TOP_K
 
 Logits = Float[Tensor, "*batch class"]
 Targets = Float[Tensor, "*batch class"]  # 1 for each of an image's labels.
 Metrics = dict[str, float]
+
+
+def scale(logits: Logits, temperature: float = 1.0, bias: float = 0.0) -> Logits:
+    """Apply what `Task.calibrate` found."""
+    return logits / temperature + bias
 
 
 class Task(ABC):
@@ -24,6 +27,7 @@ class Task(ABC):
     columns: tuple[str, ...] = ()  # The fields of a `Prediction` that only this task's tables show.
     min_classes: int
     has_map_for_each_label = False
+    labels_compete = True  # If so, a threshold for one changes what the others get.
 
     @staticmethod
     def targets(label_sets: Int[Tensor, "batch most"], n_classes: int) -> Targets:
@@ -55,18 +59,41 @@ class Task(ABC):
         """The probability of the least sure of the decisions that `choose` makes."""
 
     @abstractmethod
+    def doubt(self, probabilities: Float[Tensor, "batch class"]) -> Float[Tensor, " batch"]:
+        """1 where some decision is a toss-up, and 0 where all are certain."""
+
+    @abstractmethod
     def calibrate(self, logits: Logits, targets: Targets) -> dict[str, float]:
         """The `temperature`, and any `bias`, that minimise the log loss on held-out images."""
 
     @abstractmethod
-    def n_ranked(self, n_classes: int) -> int:
-        """How many of each image's best classes `metrics` needs."""
+    def log_odds(self, logits: Logits, label: int) -> Float[Tensor, "*batch"]: ...
 
     @abstractmethod
-    def metrics(
-        self, found: Sequence[Prediction], truths: Sequence[list[str]]
-    ) -> tuple[Metrics, Metrics]:
-        """Percentages: over all images, and one for each class."""
+    def any_of(
+        self, probabilities: Float[Tensor, "batch class"], members: Bool[Tensor, " class"]
+    ) -> Float[Tensor, " batch"]:
+        """The score that a threshold for some classes applies to."""
+
+    @abstractmethod
+    def overrule(
+        self,
+        chosen: Bool[Tensor, "batch class"],
+        probabilities: Float[Tensor, "batch class"],
+        members: Bool[Tensor, " class"],
+        is_flagged: Bool[Tensor, "batch 1"],
+    ) -> Bool[Tensor, "batch class"]:
+        """Give the flagged images one of the `members`, and the others none of them."""
+
+    @abstractmethod
+    def decisions(
+        self, answers: Answers
+    ) -> tuple[Float[np.ndarray, " item"], Bool[np.ndarray, " item"]]:
+        """The probabilities that calibration is judged on, and whether each came true."""
+
+    @abstractmethod
+    def metrics(self, answers: Answers) -> tuple[Metrics, dict[int, float]]:
+        """Its own percentages: over all images, and one for each class that has any."""
 
 
 class SingleLabel(Task):
@@ -93,6 +120,9 @@ class SingleLabel(Task):
     def certainty(self, probabilities: Tensor) -> Tensor:
         return probabilities.amax(1)
 
+    def doubt(self, probabilities: Tensor) -> Tensor:
+        return 1 + probabilities.topk(2).values.diff()[:, 0]
+
     def calibrate(self, logits: Logits, targets: Targets) -> dict[str, float]:
         """Targets allow for one unseen error, so that few images claim little."""
         from scipy.optimize import minimize_scalar
@@ -106,29 +136,34 @@ class SingleLabel(Task):
         best = minimize_scalar(loss, bounds=(-5, 5), method="bounded").x
         return {"temperature": float(np.exp(best))}
 
-    def n_ranked(self, n_classes: int) -> int:
-        return TOP_K
+    def log_odds(self, logits: Logits, label: int) -> Tensor:
+        others = torch.cat([logits[..., :label], logits[..., label + 1 :]], -1)
+        return logits[..., label] - others.logsumexp(-1)
 
-    def metrics(
-        self, found: Sequence[Prediction], truths: Sequence[list[str]]
-    ) -> tuple[Metrics, Metrics]:
-        pairs = list(zip(found, truths, strict=True))
-        hits = defaultdict(list)
-        for row, (label,) in pairs:
-            hits[label].append(row.label == label)
-        by_class = {label: 100 * float(np.mean(hits[label])) for label in sorted(hits)}
-        correct = np.array([row.labels == truth for row, truth in pairs])
-        return {
-            "top1": 100 * correct.mean(),
-            "top5": 100 * float(np.mean([label in row.top_labels for row, (label,) in pairs])),
-            "mean_class_accuracy": float(np.mean(list(by_class.values()))),
-            "ece": metrics.calibration_error(np.array([r.confidence for r in found]), correct),
-        }, by_class
+    def any_of(self, probabilities: Tensor, members: Tensor) -> Tensor:
+        return (probabilities * members).sum(1)
+
+    def overrule(
+        self, chosen: Tensor, probabilities: Tensor, members: Tensor, is_flagged: Tensor
+    ) -> Tensor:
+        return _best(probabilities, members == is_flagged)
+
+    def decisions(self, answers: Answers) -> tuple[np.ndarray, np.ndarray]:
+        return answers.probabilities[answers.chosen], answers.truth[answers.chosen]
+
+    def metrics(self, answers: Answers) -> tuple[Metrics, dict[int, float]]:
+        probabilities, truth, is_right = answers.probabilities, answers.truth, answers.is_right
+        by_class = {c: 100 * is_right[truth[:, c]].mean() for c in answers.tested}
+        found = {"top1": 100 * is_right.mean()}
+        if truth.shape[1] > TOP_K:
+            n_ahead = (probabilities > probabilities[truth][:, None]).sum(1)
+            found["top5"] = 100 * (n_ahead < TOP_K).mean()
+        return found | {"mean_class_accuracy": np.mean(list(by_class.values()))}, by_class
 
 
 class SeveralLabels(Task):
     name, min_classes, columns = "several", 1, ("labels",)
-    has_map_for_each_label = True
+    has_map_for_each_label, labels_compete = True, False
 
     def loss(self, logits: Logits, targets: Targets, smoothing: float = 0.0) -> Tensor:
         """Smoothing takes as much from each label as it does with one label."""
@@ -153,6 +188,9 @@ class SeveralLabels(Task):
     def certainty(self, probabilities: Tensor) -> Tensor:
         return 0.5 + (probabilities - 0.5).abs().amin(1)
 
+    def doubt(self, probabilities: Tensor) -> Tensor:
+        return 2 * (1 - self.certainty(probabilities))
+
     def calibrate(self, logits: Logits, targets: Targets) -> dict[str, float]:
         """Platt's scaling, whose targets allow for one unseen error on each side."""
         from scipy.optimize import minimize
@@ -166,24 +204,32 @@ class SeveralLabels(Task):
         log_temperature, bias = minimize(loss, [0, 0], bounds=[(-5, 5), (-50, 50)]).x
         return {"temperature": float(np.exp(log_temperature)), "bias": float(bias)}
 
-    def n_ranked(self, n_classes: int) -> int:
-        return n_classes
+    def log_odds(self, logits: Logits, label: int) -> Tensor:
+        return logits[..., label]
 
-    def metrics(
-        self, found: Sequence[Prediction], truths: Sequence[list[str]]
-    ) -> tuple[Metrics, Metrics]:
-        names = sorted(found[0].top_labels)
-        scores = np.array([np.array(r.top_confidences)[np.argsort(r.top_labels)] for r in found])
-        true = np.array([np.isin(names, truth) for truth in truths])
-        given = np.array([np.isin(names, row.labels) for row in found])
-        tested = np.flatnonzero(true.any(0))
-        by_class = {names[c]: metrics.average_precision(scores[:, c], true[:, c]) for c in tested}
-        f1 = 2 * (given & true).sum(0)[tested] / (given.sum(0) + true.sum(0))[tested]
-        ranking = {"mean_ap": np.mean(list(by_class.values())), "macro_f1": 100 * f1.mean()}
-        return (ranking if by_class else {}) | {
-            "exact_match": 100 * (given == true).all(1).mean(),
-            "ece": metrics.calibration_error(scores.ravel(), true.ravel()),
-        }, by_class
+    def any_of(self, probabilities: Tensor, members: Tensor) -> Tensor:
+        return (probabilities * members).amax(1)
+
+    def overrule(
+        self, chosen: Tensor, probabilities: Tensor, members: Tensor, is_flagged: Tensor
+    ) -> Tensor:
+        return (chosen | _best(probabilities, members)) & (is_flagged | ~members)
+
+    def decisions(self, answers: Answers) -> tuple[np.ndarray, np.ndarray]:
+        return answers.probabilities.ravel(), answers.truth.ravel()
+
+    def metrics(self, answers: Answers) -> tuple[Metrics, dict[int, float]]:
+        scores, truth = answers.probabilities, answers.truth
+        by_class = {c: average_precision(scores[:, c], truth[:, c]) for c in answers.tested}
+        ranking = {"mean_ap": float(np.mean(list(by_class.values())))} if by_class else {}
+        return ranking | {"exact_match": 100 * answers.is_right.mean()}, by_class
+
+
+def _best(
+    probabilities: Float[Tensor, "batch class"], allowed: Bool[Tensor, "*#batch class"]
+) -> Bool[Tensor, "batch class"]:
+    best = probabilities.where(allowed, -1).argmax(1, keepdim=True)
+    return best == torch.arange(probabilities.shape[1], device=best.device)
 
 
 TASKS: dict[str, Task] = {task.name: task for task in (SingleLabel(), SeveralLabels())}

@@ -13,7 +13,7 @@ from stages.explanations.explanation import Explainer, Explanation
 from stages.explanations.overlays import FramedPhoto
 from stages.models.model import Inference
 from stages.models.network import Network
-from stages.models.prediction import FIELDS, TOP_K, Prediction
+from stages.models.prediction import FIELDS, TOP_K, Prediction, class_named
 from stages.serve.inputs import Failure, Photos, is_one, load_batches
 
 Result = TypeVar("Result")
@@ -29,9 +29,17 @@ class Classifier:
         self._run, self._network = run, network
 
     @classmethod
-    def load(cls, run: str | Path, device: str | torch.device | None = None) -> Self:
-        """Load a run's folder, by default onto the best device."""
-        return cls(Path(run), Network(Path(run), choose_device(device)))
+    def load(
+        cls, run: str | Path, device: str | torch.device | None = None, fast: bool = False
+    ) -> Self:
+        """Load a run's folder, by default onto the best device.
+
+        `fast` takes coarser arithmetic, which can move a confidence by a few points.
+        """
+        network = Network(Path(run), choose_device(device), fast)
+        _ = network.backbone  # Now, so that loading is where a missing one shows.
+        network.model.note_if_uncalibrated()
+        return cls(Path(run), network)
 
     @property
     def classes(self) -> list[str]:
@@ -45,15 +53,20 @@ class Classifier:
     def predict(self, photos: Photos, top_k: int = TOP_K) -> Prediction | list[Prediction]:
         return _gather(self.predict_each(photos, top_k), is_one(photos))
 
-    def explain(self, photos: Photos, top_k: int = TOP_K) -> Explanation | list[Explanation]:
-        return _gather(self.explain_each(photos, top_k), is_one(photos))
+    def explain(
+        self, photos: Photos, top_k: int = TOP_K, versus: str | None = None
+    ) -> Explanation | list[Explanation]:
+        """Each answer is contrasted with the class `versus`, or else with the runner-up."""
+        return _gather(self.explain_each(photos, top_k, versus), is_one(photos))
 
     def predict_each(self, photos: Photos, top_k: int = TOP_K) -> Iterator[Prediction | Failure]:
         """Yield results in order and in bounded memory, going on past unreadable photos."""
         for result in self._judge(photos, top_k):
             yield result if isinstance(result, Failure) else result[0]
 
-    def explain_each(self, photos: Photos, top_k: int = TOP_K) -> Iterator[Explanation | Failure]:
+    def explain_each(
+        self, photos: Photos, top_k: int = TOP_K, versus: str | None = None
+    ) -> Iterator[Explanation | Failure]:
         """As `predict_each`, with explanations."""
         model = self._network.model
         if not model.head.explains:
@@ -61,8 +74,11 @@ class Classifier:
                 f"{self._run} has a {model.head.recipe.head} head, which has no parts to show. "
                 "Train one with `pipeline fit-head --head comfe`."
             )
-        explain = Explainer(model, Exemplars.load(self._run, model.checksum))
-        return (r if isinstance(r, Failure) else explain(*r) for r in self._judge(photos, top_k))
+        versus = None if versus is None else class_named(versus, self.classes, "--versus")
+        explain = Explainer(self._network, Exemplars.load(self._run, model.checksum))
+        return (
+            r if isinstance(r, Failure) else explain(*r, versus) for r in self._judge(photos, top_k)
+        )
 
     def _judge(
         self, photos: Photos, top_k: int
@@ -71,7 +87,7 @@ class Classifier:
         if top_k < 1:
             raise PipelineError(f"--top-k must be at least 1, not {top_k}.")
         network = self._network
-        for batch in load_batches(photos, network.encoding, network.backbone.batch_size):
+        for batch in load_batches(photos, network.encoding, network.batch_size):
             readable = [item for item in batch if not isinstance(item, Failure)]
             judged: list[tuple[Prediction, FramedPhoto, Inference, int]] = []
             if readable:

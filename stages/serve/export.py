@@ -5,35 +5,44 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import onnx
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from cache.errors import PipelineError
 from stages.backbones.backbone import Backbone
 from stages.console import note
-from stages.images.encoding import Size
+from stages.images import ignore
+from stages.images.encoding import Encoding, Size
+from stages.images.pixels import Picture
 from stages.images.views import CENTRE_CROP
 from stages.models.model import Model
-from stages.models.network import Pixels, load_backbone
+from stages.models.network import Pixels, evaluation_view, load_backbone
 from stages.serve.outputs import replacing_own
 
 PRODUCER = "pipeline"
 OPSET = 18
-OUTPUTS = ("scores", "maps", "evidence", "heatmap")
+MAPS, DECISIONS = ("scores", "maps", "evidence", "heatmap"), ("labels", "novelty", "unsure")
 
 
 class Graph(nn.Module):
-    """What is exported. The novelty bank feeds no output, so the exporter drops it."""
+    """What is exported. If the novelty bank feeds no output, the exporter drops it."""
 
-    def __init__(self, backbone: Backbone, model: Model) -> None:
+    def __init__(self, backbone: Backbone, model: Model, with_novelty: bool) -> None:
         super().__init__()
         self.backbone, self.model = backbone, model
+        self.decisions = DECISIONS[: None if with_novelty else 1]
+        self.painted = _painted(model.card.encoding)
 
     def forward(self, pixels: Pixels) -> tuple[Tensor, ...]:
         """The tensors that `outputs` names. docs/predict.md gives their shapes."""
+        if self.painted is not None:
+            black, white = self.painted
+            pixels = black + (white - black) * pixels
         cls, tokens = self.backbone(pixels)
         inference, head = self.model(tokens, cls), self.model.head
         maps = [
@@ -44,32 +53,53 @@ class Graph(nn.Module):
         if head.task.has_map_for_each_label:
             labels = torch.arange(head.shape.n_classes).expand(pixels.shape[0], -1)
             each = self.model.heatmaps(inference, labels)
-            found = head.task.choose(inference.probabilities) & ~head.clean
+            found = inference.chosen & ~head.clean
             maps[2:] = maps[2].maximum((each * found[..., None]).amax(1)), each
-        return inference.probabilities, *(values.unflatten(-1, head.shape.grid) for values in maps)
+        laid_out = (values.unflatten(-1, head.shape.grid) for values in maps)
+        decisions = inference.chosen, inference.novelty, inference.unsure
+        return inference.probabilities, *laid_out, *decisions[: len(self.decisions)]
 
     @property
     def outputs(self) -> list[str]:
-        return [*OUTPUTS, *["heatmaps"] * self.model.head.task.has_map_for_each_label]
+        return [*MAPS, *["heatmaps"] * self.model.head.task.has_map_for_each_label, *self.decisions]
 
 
-def export(run: Path, out: Path) -> None:
+def export(run: Path, out: Path, with_novelty: bool) -> None:
     if out.suffix.lower() != ".onnx":
         raise PipelineError(f"--out {out} must end in .onnx.")
     with replacing_own(out, _is_ours) as partial:
         cpu = torch.device("cpu")
         model = Model.load(run, cpu)
-        graph = Graph(load_backbone(run, model.card.encoding, cpu, torch.float32), model).eval()
+        graph = Graph(
+            load_backbone(run, model.card.encoding, cpu, torch.float32), model, with_novelty
+        ).eval()
         if sum(weight.nbytes for weight in graph.parameters()) > onnx.checker.MAXIMUM_PROTOBUF:
             raise PipelineError(
                 f"{model.card.encoding.backbone} is larger than the 2 GB that one ONNX file holds. "
                 "Embed with a smaller --backbone."
             )
         note(f"Exporting {run}.")
+        if with_novelty:
+            note(
+                f"To tell novelty, the file holds a vector for each of {len(model.bank.parts):,} "
+                "training photos. --no-novelty leaves them out."
+            )
+        model.note_if_uncalibrated()
         proto = _trace(graph, model.card.encoding.size)
         proto.producer_name = PRODUCER
         onnx.helper.set_model_props(proto, _metadata(model))
         partial.write_bytes(proto.SerializeToString())
+
+
+def _painted(encoding: Encoding) -> Pixels | None:
+    """The views of a black and of a white photo. They agree where a region is ignored."""
+    if not encoding.ignore:
+        return None
+    size = ignore.unpack(encoding.ignore).size
+    pictures = [
+        Picture.load(Image.new("RGB", size, shade), encoding) for shade in ("black", "white")
+    ]
+    return evaluation_view(pictures, replace(encoding, banner=0), torch.zeros(3, 1, 1))[0]
 
 
 def _trace(graph: Graph, size: Size) -> onnx.ModelProto:
@@ -110,6 +140,8 @@ def _metadata(model: Model) -> dict[str, str]:
         "parts": str(model.head.n_parts),
         "backbone": encoding.backbone,
         "checksum": model.checksum,
+        "thresholds": json.dumps(list(map(asdict, model.thresholds))),
+        "caveat": model.calibration_caveat or "",
     }
 
 

@@ -1,6 +1,5 @@
 """Write predictions as CSV, JSON lines or Parquet, as they arrive."""
 
-import csv
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -15,6 +14,7 @@ import pyarrow.parquet as pq
 from cache.errors import PipelineError
 from stages.models.prediction import FIELDS
 from stages.serve.outputs import replacing_own
+from stages.spreadsheet import write_csv
 
 SCHEMA = pa.schema(
     {
@@ -30,7 +30,6 @@ SCHEMA = pa.schema(
 )
 ROWS_PER_GROUP = 16384
 LONGEST_LINE = 2**20
-FORMULA_STARTS = ("=", "+", "-", "@")
 _FURTHER_COLUMN = re.compile(r"labels|(label|confidence)_\d+")
 
 
@@ -66,13 +65,7 @@ def _is_our_jsonl(path: Path) -> bool:
 
 
 def _write_csv(path: Path, rows: Iterable[Row]) -> None:
-    with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark.
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        for number, row in enumerate(rows):
-            cells = _flattened(row)
-            if number == 0:
-                writer.writerow(cells.keys())
-            writer.writerow(map(_csv_cell, cells.values()))
+    write_csv(path, map(_flattened, rows))
 
 
 def _flattened(row: Row) -> Row:
@@ -84,13 +77,6 @@ def _flattened(row: Row) -> Row:
         if rank > 1:
             cells[f"label_{rank}"], cells[f"confidence_{rank}"] = pair
     return cells
-
-
-def _csv_cell(value: object) -> object:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
-    if isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS):
-        return f"'{value}"
-    return round(value, 6) if isinstance(value, float) else value
 
 
 def _is_our_csv(path: Path) -> bool:

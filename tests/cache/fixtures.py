@@ -11,7 +11,15 @@ from stages.backbones.backbone import Backbone
 from tests import tiny
 
 N_TRAIN, N_TEST, N_VIEWS = 18, 6, 3
-FIT = {"head": "comfe", "recipe": "paper", "epochs": 3, "batch_size": 6, "layers": 1, "hidden": 32}
+FIT = {
+    "head": "comfe",
+    "recipe": "paper",
+    "epochs": 3,
+    "batch_size": 6,
+    "layers": 1,
+    "hidden": 32,
+    "folds": 0,
+}
 
 
 @pytest.fixture(scope="session")
@@ -56,16 +64,20 @@ def store(fixed_store, tmp_path):
 @pytest.fixture
 def passes(monkeypatch):
     """Return a function that says how many views the backbone has seen since it was last asked."""
-    seen, original = [], Backbone.embed
+    seen = []
 
-    def counted(backbone, pixels):
-        seen.append(len(pixels))
-        return original(backbone, pixels)
+    def counting(method):
+        def counted(backbone, pixels, *rest, plainly=False):
+            seen.append(len(pixels) * (not plainly))
+            return method(backbone, pixels, *rest, plainly=plainly)
+
+        return counted
 
     def since_last():
         total = sum(seen)
         seen.clear()
         return total
 
-    monkeypatch.setattr(Backbone, "embed", counted)
+    for name in ("embed", "embed_apart"):
+        monkeypatch.setattr(Backbone, name, counting(getattr(Backbone, name)))
     return since_last

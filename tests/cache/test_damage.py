@@ -46,12 +46,12 @@ def test_verify_lists_every_damaged_file(embed, fixed_photos, store, passes, fau
     whole = snapshot(store)
     assert verify(store) == []
     weights = next(name for name in whole if name.endswith(".safetensors"))
-    names = [CHUNK, "test/eval/scales/c.0.0", "receipts/probes.regions.0.json", weights]
+    names = [CHUNK, "test/eval/scales/c.0.0", "receipts/probes.apart.0.json", weights]
     for name in names:
         fault(store / name)
     assert [finding.split()[0] for finding in verify(store)] == sorted(names)
     embed(fixed_photos)
-    assert passes() == 8 + 6 + 6 * 5
+    assert passes() == 8 + 6 + 6 * 2
     assert (verify(store), snapshot(store)) == ([], whole)
 
 

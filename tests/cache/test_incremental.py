@@ -11,7 +11,7 @@ from cache.reader import Cache
 from pipeline import PipelineError
 from stages.backbones.backbone import Backbone
 from stages.data.features import photos_folder
-from stages.embed.probes import N_REGIONS
+from stages.embed.probes import PASSES
 from tests import tiny
 from tests.cache.files import column, flip, snapshot, tokens_by_path
 from tests.cache.fixtures import N_TEST, N_TRAIN, N_VIEWS
@@ -29,7 +29,7 @@ def assert_same_features(one, other):
 
 def test_a_first_run_embeds_each_view_once(embed, photos, passes):
     embed(photos)
-    assert passes() == N_TRAIN * N_VIEWS + N_TEST + 6 * (1 + N_REGIONS)
+    assert passes() == N_TRAIN * N_VIEWS + N_TEST + 6 * PASSES
 
 
 def test_a_second_run_changes_nothing(embed, fixed_photos, store, passes):

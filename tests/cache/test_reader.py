@@ -32,9 +32,9 @@ def test_plain_zarr_and_dask_read_what_we_do(embed, photos, storage, compression
                 lazy = dask.array.from_zarr("store", component=f"{split}/{view}/{name}")
                 np.testing.assert_array_equal(group[split][view][name][:][rows], ours)
                 np.testing.assert_array_equal(lazy[rows].compute(), ours)
-    ids, probes = cache.read_section("probes", "regions")
+    ids, probes = cache.read_section("probes", "apart")
     rows = cache.images["probes_row"].take(ids).to_numpy()
-    np.testing.assert_array_equal(group["probes/regions/cls"][:][rows], probes["cls"])
+    np.testing.assert_array_equal(group["probes/apart/cls"][:][rows], probes["cls"])
 
 
 @given(data=st.data())

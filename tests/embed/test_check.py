@@ -41,7 +41,13 @@ def test_true_tokens_pass(embed, storage):
 )
 def test_wrong_tokens_are_neither_committed_nor_kept(embed, spoil, monkeypatch):
     original = Backbone.embed
-    monkeypatch.setattr(Backbone, "embed", lambda *arguments: spoil(*original(*arguments)))
+    monkeypatch.setattr(
+        Backbone,
+        "embed",
+        lambda b, views, plainly=False: (
+            original(b, views, True) if plainly else spoil(*original(b, views))
+        ),
+    )
     with pytest.raises(pipeline.PipelineError, match="gave two answers"):
         embed(probes=0)
     assert not sections_kept()
@@ -67,6 +73,6 @@ def test_probes_are_checked_too(embed, monkeypatch):
 
     original = embedder.probe
     monkeypatch.setattr(embedder, "probe", shuffled)
-    with pytest.raises(pipeline.PipelineError, match="two answers for the regions view"):
+    with pytest.raises(pipeline.PipelineError, match="two answers for the apart view"):
         embed()
     assert "probes" not in sections_kept()

@@ -7,15 +7,18 @@ from contextlib import chdir
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import ImageOps
 
 import pipeline
 from stages.audit import advice
 from stages.data.datasets import demo
-from stages.data.datasets.demo import scenery
+from stages.data.datasets.demo import bird, scenery
 from stages.data.features import Features
 from stages.data.truth import Truth
+
+QUICK = {"folds": 0, "batch_size": 16}
 
 
 def marks_in_every_corner(index, size):
@@ -38,14 +41,50 @@ def embedded(tmp_path_factory):
     return embedded
 
 
+@pytest.fixture(scope="module")
+def trained(embedded):
+    @cache
+    def trained(dataset):
+        with chdir(embedded(dataset).parent):
+            return pipeline.fit_head(embedded(dataset), **QUICK).absolute()
+
+    return trained
+
+
+def test_the_default_finds_the_birds(trained):
+    metrics = pipeline.evaluate(trained("demo"))
+    assert metrics["top1"] > 80 and metrics["foreground_iou"] > 40  # Legs are thinner than a patch.
+
+
+def test_say_and_contrast_find_the_parts_that_decide_a_species(trained):
+    """Head, wing and tail decide it. Breast and feet never do, nor a part that the rival shares."""
+    classifier, warmth, n_fair = pipeline.Classifier.load(trained("demo"), fast=True), [], 0
+    for seed, (name, species) in enumerate([*bird.SPECIES.items()] * 2, 1000):
+        photo, _, keypoints = demo.Demo().draw(name, seed)
+        rival = next(n for n, s in bird.SPECIES.items() if s.wing is species.wing and n != name)
+        why = classifier.explain(photo, versus=rival)
+        x, y = (np.array(keypoints) / photo.size).T
+
+        def at_keypoints(values, x=x, y=y):
+            return values[(y * values.shape[0]).astype(int), (x * values.shape[1]).astype(int)]
+
+        warmth.append(dict(zip(bird.KEYPOINTS, at_keypoints(why.heatmap), strict=True)))
+        on_wing = at_keypoints(why.maps)[bird.KEYPOINTS.index("wing")].argmax() + 1
+        n_fair += why.contrast is not None and why.contrast.part.number != on_wing
+    deciding, idle = (
+        np.array([max(each[name] for name in names) for each in warmth])
+        for names in (("beak", "eye", "wing", "tail"), ("breast", "feet"))
+    )
+    assert (deciding > idle).sum() >= 11 and deciding.mean() > 2 * idle.mean()
+    assert n_fair >= 11
+
+
 @pytest.mark.parametrize(
     ("dataset", "verdict"),
     [("demo", "sound"), ("demo-backdrop", "shortcut")],
 )
-def test_planted_shortcuts_are_found_with_masks_and_without(
-    embedded, monkeypatch, dataset, verdict
-):
-    run = pipeline.fit_head(embedded(dataset))
+def test_planted_shortcuts_are_found_with_masks_and_without(trained, monkeypatch, dataset, verdict):
+    run = trained(dataset)
     with_masks = pipeline.audit(run)
     monkeypatch.setattr(Features, "annotations", None)
     without = pipeline.audit(run)
@@ -57,7 +96,7 @@ def test_planted_shortcuts_are_found_with_masks_and_without(
 
 def test_a_linear_head_is_caught_reading_corner_marks(embedded, monkeypatch):
     """The default head needs the whole demo to learn them."""
-    run = pipeline.fit_head(embedded("demo-mark", probes=0), head="linear", epochs=100)
+    run = pipeline.fit_head(embedded("demo-mark", probes=0), head="linear", epochs=100, folds=0)
     assert pipeline.audit(run)["verdict"] == "shortcut"
     monkeypatch.setattr(Features, "annotations", None)
     assert pipeline.audit(run)["verdict"] == "shortcut"
@@ -67,13 +106,15 @@ def test_one_kind_of_defect_is_swapped_into_clean_plates(monkeypatch):
     monkeypatch.setattr(demo, "PHOTOS_PER_CLASS", {"train": 16, "test": 10})
     monkeypatch.setattr(demo.Defects, "labels", ("rust", "sound"))
     pipeline.embed("demo-defects", size=168, views=0, probes=0)
-    audit = pipeline.audit(pipeline.fit_head(clean_class="sound"))
+    audit = pipeline.audit(pipeline.fit_head(clean_class="sound", folds=0))
     assert audit["verdict"] == "sound", audit["findings"]
     assert audit["figures"]["follows_object"] > 80 > audit["figures"]["object_removed"]
 
 
 def test_maps_of_the_whole_frame_are_inconclusive(embedded):
-    audit = pipeline.audit(pipeline.fit_head(embedded("demo"), evidence="texture"))
+    audit = pipeline.audit(
+        pipeline.fit_head(embedded("demo"), evidence="texture", epochs=10, **QUICK)
+    )
     assert audit["verdict"] == "inconclusive"
     assert any("single nothing out" in finding for finding in audit["findings"])
 
@@ -85,6 +126,6 @@ def test_maps_steered_off_the_bird_are_unfaithful(embedded, monkeypatch):
         patch.setattr(
             Truth, "regions", lambda *args: {at: 1 - s.ceil() for at, s in regions(*args).items()}
         )
-        run = pipeline.fit_head(embedded("demo"), masks=30)
+        run = pipeline.fit_head(embedded("demo"), masks=30, **QUICK)
     audit = pipeline.audit(run)
     assert audit["verdict"] == "unfaithful", audit["findings"]

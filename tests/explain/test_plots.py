@@ -1,12 +1,28 @@
-from stages.evaluate.plots import confusion_plot
-from stages.models.prediction import Prediction
+from pathlib import Path
+
+import numpy as np
+
+from stages.evaluate import plots
+from stages.models.metrics import Answers
+
+RIGHT = Answers(np.eye(2), np.eye(2, dtype=bool), np.eye(2, dtype=bool), np.arange(2))
 
 
-def test_the_confusion_matrix_draws_names_in_other_scripts():
+def drawn(figure):
+    plots.save(figure, Path("plot"), as_svg=True)
+    return Path("plot.png").read_bytes(), Path("plot.svg").read_bytes()
+
+
+def test_plots_draw_names_in_other_scripts():
     """The box that stands for a missing letter is the same for all of a script."""
+    for plot in (plots.confusion, lambda *given: plots.class_curves(*given, [100, 100])["roc"]):
+        assert drawn(plot(RIGHT, ["红", "b"]))[0] != drawn(plot(RIGHT, ["鸥", "b"]))[0]
 
-    def plot(name):
-        found = Prediction(None, name, 1.0, 0.0, False, [name], [1.0], [name])
-        return confusion_plot([found], [[name]], [name, "other"])
 
-    assert plot("红") != plot("鸥")
+def test_any_name_stays_text_and_a_plot_repeats_exactly():
+    def curves():
+        return plots.class_curves(RIGHT, ["_$\\x$", "--><script>"], [100, 100])["roc"]
+
+    assert len(curves().axes[0].get_legend().get_texts()) == 2
+    assert drawn(curves()) == drawn(curves())
+    assert b"<script>" not in drawn(curves())[1]

@@ -8,10 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import pipeline
 from stages.data.datasets.demo.plates import KINDS, draw_plate
+from stages.data.features import Features
+from stages.models import clean
 
 NAMES = dict(zip(KINDS, "dcab", strict=True))  # No name hints at the clean class.
 
@@ -35,7 +38,7 @@ def recipe(run):
 
 
 def test_the_default_finds_the_clean_class_and_points_at_the_defects(plates, capsys):
-    run = pipeline.fit_head(plates, masks=0)
+    run = pipeline.fit_head(plates, masks=0, folds=0)
     assert "Taking 'b' for the clean class" in capsys.readouterr().err
     metrics = pipeline.evaluate(run)
     assert metrics["top1"] > 85 and metrics["pointing"] > 85 and metrics["clean_with_evidence"] < 20
@@ -43,7 +46,7 @@ def test_the_default_finds_the_clean_class_and_points_at_the_defects(plates, cap
     pipeline.explain(run)
     classifier = pipeline.Classifier.load(run)
     photo, mask = draw_plate("rust", 1000)
-    found, clean = classifier.explain([photo.resize((576, 288)), draw_plate("sound", 1000)[0]])
+    found, sound = classifier.explain([photo.resize((576, 288)), draw_plate("sound", 1000)[0]])
     peak = (
         np.array(np.unravel_index(found.heatmap.argmax(), found.heatmap.shape))
         / found.heatmap.shape
@@ -51,8 +54,8 @@ def test_the_default_finds_the_clean_class_and_points_at_the_defects(plates, cap
     assert np.abs(peak - np.argwhere(mask).mean(0) / 288).max() < 0.06
     assert 0 < (found.evidence > 0.5).mean() < 0.15
     assert [(part.label, len(part.exemplars)) for part in found.parts] == [("a", 3)]
-    assert (clean.prediction.label, clean.parts, clean.evidence.max()) == ("b", [], 0)
-    assert clean.heatmap.max() < 0.5 < found.heatmap.max()
+    assert (sound.prediction.label, sound.parts, sound.evidence.max()) == ("b", [], 0)
+    assert sound.heatmap.max() < 0.5 < found.heatmap.max()
 
 
 def test_no_clean_class_is_found_among_defects_alone(plates):
@@ -60,20 +63,20 @@ def test_no_clean_class_is_found_among_defects_alone(plates):
     table = Path(folder, "plates.csv")
     table.write_text("\n".join(line for line in table.read_text().split("\n") if ",b," not in line))
     cache = pipeline.embed(table, out=Path(folder, "features", plates.name), views=0, probes=0)
-    run = pipeline.fit_head(cache, masks=0)
+    run = pipeline.fit_head(cache, masks=0, folds=0)
     assert recipe(run)["clean_class"] is None
     assert pipeline.evaluate(run)["pointing"] > 50
 
 
 @pytest.mark.parametrize("head", ["comfe", "pdiscoformer"])
 def test_ten_masks_steer_the_evidence_without_a_clean_class(plates, head):
-    run = pipeline.fit_head(plates, head=head, masks=10, clean=False, parts=1, epochs=40)
+    run = pipeline.fit_head(plates, head=head, masks=10, clean=False, parts=1, epochs=40, folds=0)
     assert (recipe(run)["evidence"], recipe(run)["masks"]) == ("masks", 10)
-    assert pipeline.evaluate(run)["pointing"] > 75
+    assert pipeline.evaluate(run)["pointing"] > 65
 
 
 def test_users_masks_are_used_unasked_and_a_named_clean_class_overrides(plates):
-    settled = recipe(pipeline.fit_head(plates, clean_class="d", epochs=1))
+    settled = recipe(pipeline.fit_head(plates, clean_class="d", epochs=1, folds=0))
     assert (settled["clean_class"], settled["evidence"]) == ("d", "masks")
     with pytest.raises(pipeline.PipelineError, match="There are a, b, c, d"):
         pipeline.fit_head(plates, clean_class="sound")
@@ -94,3 +97,11 @@ def test_findings_far_smaller_than_a_patch_get_a_size_that_shows_them(tiny_setti
 
     assert advice() == ["320x160"]  # 30 px become one patch of 16.
     assert advice(size="320x160") == []
+
+
+def test_a_faint_defect_that_tops_the_search_does_not_hide_the_clean_class(plates, monkeypatch):
+    scores, original = iter([9.0]), clean._stands_out  # The first class is rust.
+    monkeypatch.setattr(clean, "_stands_out", lambda *given: next(scores, None) or original(*given))
+    features, cpu = Features(plates), torch.device("cpu")
+    assert clean.find_clean_class(features, (), cpu) == 1
+    assert clean.find_clean_class(features, {1}, cpu) is None

@@ -54,7 +54,8 @@ def test_training_needs_neither_backbone_nor_photos_and_never_sees_the_test_spli
 def test_a_small_set_gets_enough_steps_unless_epochs_are_given(tiny_cache):
     features = Features(tiny_cache)
     default, given = (
-        Schedule.plan(features, c.resolve(48), 0) for c in (FitConfig(), FitConfig.of(epochs=3))
+        Schedule.plan(features, c.resolve(48), np.zeros(0, int))
+        for c in (FitConfig(), FitConfig.of(epochs=3))
     )
     assert sum(default.steps) >= 0.9 * RECIPES["comfe", "grounded"].min_steps
     assert len(given.steps) == 3
@@ -62,7 +63,9 @@ def test_a_small_set_gets_enough_steps_unless_epochs_are_given(tiny_cache):
 
 def test_held_out_images_calibrate_first_and_are_trained_on_after(tiny_cache):
     features = Features(tiny_cache)
-    schedule = Schedule.plan(features, FitConfig.of(epochs=4, batch_size=8).resolve(48), 0)
+    schedule = Schedule.plan(
+        features, FitConfig.of(epochs=4, batch_size=8).resolve(48), hold_out(features, 0.15, 0)
+    )
     feed = Feed(features, features.ids("train"), ["eval"], CPU)
     epochs = [set(window.ids) for window in schedule.windows(feed, 0, 0)]
     held = set(schedule.held_out)

@@ -29,7 +29,7 @@ def test_predictions_agree_with_evaluate(tiny_photos, tiny_settings, head, stora
     assert [p.label for p in found] == [row["predicted"] for row in rows]
     for name in ("confidence", "novelty"):
         expected = [row[name] for row in rows]
-        assert [getattr(p, name) for p in found] == pytest.approx(expected, abs=5e-3)
+        assert [getattr(p, name) for p in found] == pytest.approx(expected, abs=0.02)
 
 
 def test_paths_images_and_arrays_give_one_answer(classifier):

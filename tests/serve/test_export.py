@@ -8,8 +8,7 @@ import pytest
 import torch
 
 import pipeline
-from stages.images.pixels import Picture
-from stages.models.network import Network, load_backbone
+from stages.models.model import Model
 from tests import tiny
 
 
@@ -25,34 +24,40 @@ def test_onnxruntime_agrees_with_pytorch(tiny_run, settings):
     )
     file = pipeline.export(run, out="model.onnx")
     session = onnxruntime.InferenceSession(file)
-    network = Network(run, cpu)
-    backbone = load_backbone(run, network.encoding, cpu, torch.float32)
-    photos = [Picture.load(tiny.draw_photo(label, 500), network.encoding) for label in tiny.COLOURS]
-    for n_photos in (1, 3):
-        pixels, _ = network.view(photos[:n_photos])
-        inference = network.model(*backbone(pixels)[::-1])
-        scores, maps, evidence, heatmap = session.run(None, {"pixels": pixels.numpy()})
-        expected = network.model.heatmap(inference)
-        np.testing.assert_allclose(heatmap.reshape(n_photos, -1), expected, atol=5e-3)
-        np.testing.assert_allclose(scores, inference.probabilities, atol=1e-3)
-        np.testing.assert_allclose(
-            torch.tensor(maps).flatten(2).mT, inference.output.maps, atol=1e-3
+    classifier, model = pipeline.Classifier.load(run), Model.load(run, cpu)
+    photos = [tiny.draw_photo(label, 500) for label in ("red", "blue", "yellow")]
+    for some in (photos[:1], photos):
+        views = np.stack([photo.resize((tiny.SIZE, tiny.SIZE)) for photo in some])
+        pixels = views.transpose(0, 3, 1, 2).astype(np.float32) / 255
+        scores, maps, evidence, heatmap, labels, novelty, unsure = session.run(
+            None, {"pixels": pixels}
         )
-        np.testing.assert_allclose(
-            evidence.reshape(n_photos, -1), inference.output.evidence, atol=1e-3
-        )
+        answers = classifier.predict(some)
+        np.testing.assert_allclose(scores.max(1), [a.confidence for a in answers], atol=0.01)
+        np.testing.assert_allclose(novelty, [a.novelty for a in answers], atol=0.01)
+        assert unsure.tolist() == [a.unsure for a in answers]
+        assert [classifier.classes[n] for n in labels.argmax(1)] == [a.label for a in answers]
+        inference = classifier._network.judge(torch.tensor(pixels))
+        for found, expected in (
+            (heatmap, model.heatmap(inference)),
+            (maps, inference.output.maps.mT),
+            (evidence, inference.output.evidence),
+        ):
+            np.testing.assert_allclose(found.reshape(expected.shape), expected, atol=5e-3)
 
     metadata = session.get_modelmeta().custom_metadata_map
     assert json.loads(metadata["classes"]) == list(tiny.COLOURS)
     assert json.loads(metadata["preprocessing"])["size"] == tiny.SIZE
     assert [path.name for path in Path().iterdir()] == ["model.onnx"]
-    bank = network.model.bank.parts.numpy()
-    for private in (
-        bank[0].tobytes(),
-        bank[:, 0].tobytes(),
-        str(Path(torch.__file__).parent).encode(),
-    ):
-        assert private not in file.read_bytes()
+    assert str(Path(torch.__file__).parent).encode() not in file.read_bytes()
+
+
+def test_without_novelty_the_file_holds_nothing_of_the_training_photos(tiny_run):
+    run = tiny_run(head="linear")
+    bank = Model.load(run, torch.device("cpu")).bank.parts.numpy()
+    for novelty in (True, False):
+        written = pipeline.export(run, out="model.onnx", novelty=novelty).read_bytes()
+        assert any(row.tobytes() in written for row in (bank[0], bank[:, 0])) == novelty
 
 
 def test_another_model_is_not_replaced(tiny_run):

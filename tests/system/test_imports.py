@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 ROOT = Path(__file__).parents[2]
-STAGES = ("embed", "fit_head", "evaluate", "explain", "audit", "serve")
+STAGES = ("embed", "fit_head", "evaluate", "explain", "audit", "decide", "serve")
 SHARED = ("images", "data", "backbones", "models", "explanations")  # From the bottom up.
 # "stages" stands for its loose modules, which any layer above the cache may use.
 LAYERS = {
@@ -55,10 +55,10 @@ def test_imports_run_down_and_no_stage_imports_another():
     assert wrong == []
 
 
-@pytest.mark.parametrize("stage", ["fit-head", "evaluate", "explain"])
+@pytest.mark.parametrize("stage", ["fit-head", "threshold", "evaluate", "review", "explain"])
 def test_dvc_watches_the_code_that_a_stage_runs_and_no_other_stage(stage):
-    package = f"stages.{stage.replace('-', '_')}"
-    reached, pending = set(), [f"{package}.run"]
+    module = f"decide.{stage}" if stage in ("threshold", "review") else f"{stage}.run"
+    reached, pending = set(), [f"stages.{module.replace('-', '_')}"]
     while pending:
         if (module := pending.pop()) not in reached:
             reached.add(module)

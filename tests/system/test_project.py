@@ -16,7 +16,7 @@ from pipeline.project import init
 from tests import tiny
 
 ROOT = Path(__file__).parents[2]
-STAGES = ["embed", "fit-head", "evaluate", "explain"]
+STAGES = ["embed", "fit-head", "threshold", "evaluate", "review", "explain"]
 
 
 @pytest.fixture(autouse=True)
@@ -85,7 +85,7 @@ def test_dvc_in_a_fresh_clone(embed, photos, monkeypatch):
         shutil.copy(ROOT / name, origin / name)
     params = read(ROOT / "params.yaml")
     params["embed"] |= embed.settings | {"dataset": str(photos)}
-    params["fit_head"] |= {"epochs": 2}
+    params["fit_head"] |= {"epochs": 2, "head": "linear"}
     (origin / "params.yaml").write_text(yaml.safe_dump(params))
     for line in ("init", "add .", "commit -m start", "clone . ../clone"):
         sh(f"git -C origin {line}")

@@ -27,12 +27,12 @@ REPORTING = """
 import os, torch
 from pipeline.cli import main
 from stages.fit_head import run
-train = run.train
-def reporting(head, feed, *rest):
-    record = train(head, feed, *rest)
+fit = run.fit
+def reporting(feed, *rest, **named):
+    head, history = fit(feed, *rest, **named)
     torch.save((feed.ids.tolist(), head.state_dict()), f"rank{os.environ['RANK']}.pt")
-    return record
-run.train = reporting
+    return head, history
+run.fit = reporting
 main()
 """
 

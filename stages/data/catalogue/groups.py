@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from stages.data import NEAR_COPIES
+
 
 def components(n_items: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """For each item, the lowest item that the links `left[i]`-`right[i]` connect it to."""
@@ -33,5 +35,5 @@ def merge_groups(
         names.setdefault(merged[first_of[name]], name)
     in_company = np.flatnonzero(np.bincount(merged)[merged] > 1).tolist()
     for photo in sorted(in_company, key=hashes.__getitem__):
-        names.setdefault(merged[photo], f"similar-{hashes[photo][:16]}")
+        names.setdefault(merged[photo], f"{NEAR_COPIES}{hashes[photo][:16]}")
     return [names.get(first) for first in merged.tolist()]

@@ -14,7 +14,7 @@ from stages.explain.answers import Answer
 from stages.explain.report.contents import Json, spread
 from stages.explain.report.pictures import Pictures
 from stages.explanations.explanation import Explainer, Explanation
-from stages.explanations.figure import dissent, legend
+from stages.explanations.figure import dissent, legend, support_shares
 from stages.explanations.photos import PhotoLoader
 from stages.explanations.reading import CLOSE_CALL, Reading
 
@@ -22,6 +22,7 @@ N_EXAMPLES, N_AT_FIRST = 6, 12  # The second is how many of a list the page show
 PANEL, THUMBNAIL, CLOSE_UP = (400, 340), (180, 150), 96
 MOST_EXPLAINED, EXPLAINED_BYTES, THUMBNAIL_BYTES = 300, 9_000_000, 12_000_000
 BATCH = 16
+MOST_MEASURED = 3 * BATCH  # Each costs up to nine passes of the backbone.
 
 
 def cases(
@@ -98,7 +99,7 @@ def _draw(
     pictures: Pictures,
 ) -> Iterator[tuple[int, Json]]:
     """Explanations while their room lasts, then small photos while theirs does."""
-    before = pictures.n_bytes
+    before, answers = pictures.n_bytes, {answer.id: answer for answer in queue}
     with progress("Drawing", len(queue), "photos") as advance:
         for start in range(0, len(queue), BATCH):
             batch = {answer.id: answer.prediction for answer in queue[start : start + BATCH]}
@@ -108,8 +109,10 @@ def _draw(
                     for row, framed in enumerate(loader.framed_photos(ids)):
                         id = int(ids[row])
                         if explain.model.head.explains:
-                            why = explain(batch[id], framed, inference, row)
-                            yield id, _explained(id, why, pictures)
+                            measure = start < MOST_MEASURED and explain.model.head.n_parts > 1
+                            versus = _rival(answers[id], explain.model.card.classes)
+                            why = explain(batch[id], framed, inference, row, versus, measure)
+                            yield id, _explained(id, why, explain.measures_heatmaps, pictures)
                         else:
                             photo = pictures.add(f"{id}-0", framed.plain(framed.fitted(PANEL)))
                             yield id, {"panels": [{"title": "Photo", "file": photo}]}
@@ -120,9 +123,20 @@ def _draw(
             advance(len(batch))
 
 
-def _explained(id: int, why: Explanation, pictures: Pictures) -> Json:
-    panels = why.panels(why.framed.fitted(PANEL))
-    parts = sorted(why.telling_parts, key=lambda part: part.number)
+def _rival(answer: Answer, classes: list[str]) -> str | None:
+    """Of a mistake, a reader asks why the answer was not the label."""
+    return classes[answer.missed[0]] if answer.missed else None
+
+
+def _explained(id: int, why: Explanation, needs_measuring: bool, pictures: Pictures) -> Json:
+    panels, parts = why.panels(why.framed.fitted(PANEL)), why.telling_parts
+    if needs_measuring and parts and not why.is_measured:
+        panels = panels[:2]  # The photo and its parts, without a heatmap that is only a guess.
+    shares = (
+        support_shares(parts)
+        if len(parts) > 1 and any(part.say for part in parts)
+        else [None] * len(parts)
+    )
     close_ups = [part.close_up for part in parts]
     return {
         "panels": [
@@ -131,5 +145,9 @@ def _explained(id: int, why: Explanation, pictures: Pictures) -> Json:
         ],
         "legend": legend(panels),
         "close_ups": pictures.add_strip(f"{id}-parts", close_ups, CLOSE_UP) if parts else None,
-        "parts": [(part.number - 1, dissent(part, why.prediction.labels)) for part in parts],
+        "parts": [
+            (part.number - 1, dissent(part, why.prediction.labels), share)
+            for part, share in zip(parts, shares, strict=True)
+        ],
+        "deciding": why.contrast and why.contrast.part.number - 1,
     }

@@ -12,7 +12,15 @@ from stages.explain.answers import Answer
 from stages.models import metrics
 from stages.models.model import Model
 
-HEADLINE = ("mean_class_accuracy", "mean_ap", "pointing", "clean_with_evidence", "ece", "unsure")
+HEADLINE = (
+    "mean_class_accuracy",
+    "mean_ap",
+    "pointing",
+    "clean_with_evidence",
+    "ece",
+    "ece_by_chance",
+    "unsure",
+)
 
 Json = dict[str, Any]
 Item = TypeVar("Item")
@@ -44,7 +52,13 @@ def contents(model: Model, analysis: Analysis, dataset: str) -> Json:
             "n_prototypes": len(index.kept),
             "top1": analysis.pruned_top1,
         },
-        "classes": classes,
+        "classes": [
+            record | {"figures": row}
+            for record, row in zip(classes, analysis.by_class, strict=True)
+        ],
+        "groups": sorted(analysis.by_group, key=lambda row: row["accuracy"]),
+        "thresholds": [each.sentences() for each in model.thresholds],
+        "caveat": model.calibration_caveat,
         "worst_first": sorted(range(len(classes)), key=lambda label: _standing(classes[label])),
         "pairs": [(*pair, count) for pair, count in pairs.most_common()],
         "reliability": list(zip(*bins, strict=True)),

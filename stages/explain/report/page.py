@@ -9,9 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cache.atomic import write_atomically
 from stages.console import note
-from stages.explain import suspects
 from stages.explain.report.audit import read_audit
-from stages.explain.report.cases import N_AT_FIRST
+from stages.explain.report.cases import MOST_MEASURED, N_AT_FIRST
 from stages.explain.report.contents import Json
 from stages.explanations import parts, reading
 from stages.explanations.overlays import heat_colours
@@ -57,7 +56,7 @@ def _write_page(folder: Path, contents: Json, audit: Json | None) -> None:
         "ink": parts.ink,
         "heat_colours": heat_colours(np.linspace(0, 1, 8)[None])[0].astype(int).tolist(),
         "n_at_first": N_AT_FIRST,
-        "n_candidates": suspects.N_CANDIDATES,
+        "n_measured": MOST_MEASURED,
         "close_points": round(100 * reading.CLOSE),
         "explained": {id for id, case in contents["cases"].items() if "panels" in case},
     }

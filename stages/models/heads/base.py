@@ -1,13 +1,14 @@
 """What every head takes and gives, and what later stages may ask of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Container
+from collections.abc import Callable, Container
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from stages.data.features import Features, Views
 from stages.images.geometry import Grid
@@ -41,6 +42,7 @@ class Head(nn.Module, ABC):
     TERMS: ClassVar[tuple[str, ...]]  # The losses that `terms` offers.
     PAIRED_TERMS: ClassVar[tuple[str, ...]] = ()  # Those of them that compare two views.
     explains = True
+    has_exact_heatmaps = False  # Whether they are the very scores that it pools into its answer.
     n_parts = 1
     prototypes_per_class = 0
 
@@ -76,6 +78,20 @@ class Head(nn.Module, ABC):
         votes = output.votes.gather(2, labels[:, None].expand(-1, output.votes.shape[1], -1))
         n_parts = self.n_parts
         return votes[:, :n_parts].mT @ output.maps[..., :n_parts].mT
+
+    def describe(
+        self, output: HeadOutput, cls: Float[Tensor, "batch width"]
+    ) -> Float[Tensor, "batch width"]:
+        """A unit vector by which to judge novelty: by default, the parts' weighted mean."""
+        return F.normalize((output.weights[..., None] * output.vectors).sum(1), dim=-1)
+
+    def constants(self) -> Callable[[Tokens], Tensor] | None:
+        """A costly function of a view that training leaves alone. `Views` may bring its value."""
+        return None
+
+    def evidence_rule(self) -> str | None:
+        """Its evidence as a gate for a second pass, if that is a fixed rule."""
+        return None
 
     def prepare(self, features: Features) -> None:
         """Fit whatever is not learnt by gradient steps, before they begin."""

@@ -19,7 +19,7 @@ class FoldedLayer(nn.TransformerDecoderLayer):
 
     def forward(  # type: ignore[override]
         self,
-        queries: Float[Tensor, "batch query width"],
+        queries: Float[Tensor, "#batch query width"],
         patches: Float[Tensor, "batch patch width"],
         positions: Float[Tensor, "patch width"] | None = None,
         bias: Float[Tensor, "batch query patch"] | None = None,

@@ -1,6 +1,6 @@
 """ComFe tied to the pixels: components with fixed roles, which read only where the evidence is."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
 
@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from cache.errors import PipelineError
 from stages.data.features import Features, Views
 from stages.models import losses
-from stages.models.grounding import WITHOUT_PRIOR, GroundedRecipe, clean_ids, ground
+from stages.models.grounding import WITHOUT_PRIOR, GroundedRecipe, check_grounds, clean_ids, ground
 from stages.models.heads import register
 from stages.models.heads.base import HeadOutput, Shape, Tokens, full_precision
 from stages.models.heads.decoder import FoldedLayer
@@ -58,7 +58,7 @@ GROUNDED = GroundedComFeRecipe(
     },
     min_steps=250,
     learning_rate=1.5e-3,
-    parts=8,
+    parts=10,
     layers=1,
     attention_heads=4,
     hidden=384,
@@ -83,17 +83,19 @@ class Grounded(PrototypeHead):
     TERMS = (*GROUNDED.loss_weights, *PATCH_TERMS, "consistency", "cluster", "contrast")
     PAIRED_TERMS = ("consistency",)
     recipe: GroundedComFeRecipe
+    shares_first_dropout = True
 
     def __init__(self, recipe: GroundedComFeRecipe, shape: Shape, task: Task) -> None:
         n_prototypes = shape.n_classes * recipe.prototypes_per_class
         super().__init__(recipe, shape, task, recipe.parts + recipe.backgrounds, n_prototypes)
         self.priors = Priors(shape.width, recipe.parts, shape.grid, recipe)
-        is_relative = recipe.clean or recipe.evidence not in ("masks", "labels")
+        is_relative = recipe.clean or recipe.evidence not in ("masks", "labels", "gate")
         self.scorer = (
             PatchScorer(shape.width, shape.n_classes, is_relative)
             if recipe.scores_patches
             else None
         )
+        self.has_exact_heatmaps = recipe.scores_patches and recipe.evidence != "gate"
         # Each component starts as the mean of the patches that it attends to. A random decoder
         # takes thousands of steps to learn that much.
         with torch.no_grad():
@@ -141,6 +143,7 @@ class Grounded(PrototypeHead):
 
     def prepare(self, features: Features) -> None:
         recipe = self.recipe
+        check_grounds(recipe, features)
         if recipe.clean_class is not None:
             self.clean[features.classes.index(recipe.clean_class)] = True
         if recipe.evidence in WITHOUT_PRIOR and recipe.parts == 1:
@@ -165,7 +168,7 @@ class Grounded(PrototypeHead):
         )
 
     def terms(self, views: Views, targets: Targets) -> Terms:
-        seen, n_parts = self._look(views.tokens), self.n_parts
+        seen, n_parts = self._look(views.tokens, views.constants), self.n_parts
         offsets = self.task.offsets(self.frequencies)
 
         def errors(
@@ -209,6 +212,18 @@ class Grounded(PrototypeHead):
         low, high = chosen.amin(-1, keepdim=True), chosen.amax(-1, keepdim=True)
         return within[:, None] * ((chosen - low) / (high - low).clamp_min(1e-6)) ** 2
 
+    def describe(
+        self, output: HeadOutput, cls: Float[Tensor, "batch width"]
+    ) -> Float[Tensor, "batch width"]:
+        """A finding is a few patches, which say little of what kind of photo they are in."""
+        return F.normalize(cls, dim=-1) if self.scorer else super().describe(output, cls)
+
+    def constants(self) -> Callable[[Tokens], Tensor] | None:
+        return self.scorer.distance if self.scorer else None
+
+    def evidence_rule(self) -> str | None:
+        return self.priors.rule()
+
     def parameter_groups(self) -> list[dict[str, Any]]:
         own = list(self.scorer.parameters()) if self.scorer else []
         groups = super().parameter_groups()
@@ -216,7 +231,7 @@ class Grounded(PrototypeHead):
             group["params"] = [p for p in group["params"] if not any(p is q for q in own)]
         return [*groups, {"params": own, "rate": PATCH_RATE, "weight_decay": PATCH_DECAY}]
 
-    def _look(self, tokens: Tokens) -> _Seen:
+    def _look(self, tokens: Tokens, distances: Tensor | None = None) -> _Seen:
         if not self.scorer:
             prior = self.priors(tokens)
             components = self._components(tokens, prior)
@@ -224,7 +239,7 @@ class Grounded(PrototypeHead):
                 maps = self.patch_similarity(tokens, components)[:, 0].softmax(1).mT
                 logits, votes, weights = self._vote(components[:, 0], maps.detach())
             return _Seen(logits, maps, votes, weights, components, prior, None)
-        scores = self._score(tokens)
+        scores = self._score(tokens, distances)
         if self.recipe.clean or self.recipe.evidence in (*WITHOUT_PRIOR, "subject"):
             evidence = self._peaks(scores).detach()
         else:
@@ -240,14 +255,15 @@ class Grounded(PrototypeHead):
             logits = self.task.combine(scores.pooled(), VOTE_SHARE * logits, self.clean)
         return _Seen(logits, maps, votes, weights, components, prior, scores)
 
-    def _score(self, tokens: Tokens) -> PatchScores:
+    def _score(self, tokens: Tokens, distances: Tensor | None = None) -> PatchScores:
         assert self.scorer is not None
         if self.recipe.evidence in WITHOUT_PRIOR:
-            return self.scorer(tokens, torch.zeros_like(tokens[..., 0], dtype=torch.float32))
-        prior = F.logsigmoid(self.priors.logit(tokens))
-        return self.scorer(
-            tokens, prior.clamp_min(-OFF_SUBJECT) if self.recipe.evidence == "subject" else prior
-        )
+            prior = torch.zeros_like(tokens[..., 0], dtype=torch.float32)
+        else:
+            prior = F.logsigmoid(self.priors.logit(tokens))
+        if self.recipe.evidence == "subject":
+            prior = prior.clamp_min(-OFF_SUBJECT)
+        return self.scorer(tokens, prior, distances)
 
     def _support(self, scores: PatchScores) -> Float[Tensor, "batch class patch"]:
         """Without clean photos, only what sets a class apart from the others counts."""

@@ -46,7 +46,7 @@ class PatchScorer(nn.Module):
         tokens = features.tokens(features.ids("train")[: limit // 2], device)
         self.mean, self.std = tokens.mean((0, 1)), tokens.flatten(0, 1).std(0).clamp_min(1e-6)
         if self.distance:
-            views = features.manifest.views["train"][:2]
+            views = features.training_views[:2]
             self.distance.fit(
                 torch.cat(
                     [
@@ -56,21 +56,27 @@ class PatchScorer(nn.Module):
                 )
             )
 
-    def forward(self, tokens: Tokens, prior: Float[Tensor, "batch patch"]) -> PatchScores:
+    def forward(
+        self,
+        tokens: Tokens,
+        prior: Float[Tensor, "batch patch"],
+        distances: Float[Tensor, "batch patch"] | None = None,
+    ) -> PatchScores:
+        """`distances` spares computing them, if they are known."""
         # Standardising and dropout act on each photo's copy of the weights, not on its many tokens.
         weights = (self.hidden.weight / self.std).T[None]
         if self.training:
             weights = weights * F.dropout(
                 torch.ones_like(tokens[:, :1].mT, dtype=torch.float32), DROPOUT
             )
-        centre, distances = self.mean, torch.zeros_like(prior)
+        centre = self.mean
         if self.distance:
             context = tokens.mean(1, keepdim=True).float() - self.mean
             centre = (
                 centre + CENTRING * context + CONTEXT_NOISE * self.training * context.roll(1, 0)
             )
-            distances = self.distance(tokens)
+            distances = self.distance(tokens) if distances is None else distances
+            prior = prior + DISTANCE_GAIN * (distances - distances.mean(1, keepdim=True))
         shift = self.hidden.bias - centre.view(-1, 1, len(self.mean)) @ weights
         hidden = (tokens @ weights.to(tokens.dtype) + shift.to(tokens.dtype)).relu()
-        prior = prior + DISTANCE_GAIN * (distances - distances.mean(1, keepdim=True))
         return PatchScores(self.classify(hidden).mT.float() + prior[:, None], prior)

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from cache.errors import PipelineError
 from stages.data.features import Features, Views
 from stages.models import losses
-from stages.models.grounding import GroundedRecipe, ground
+from stages.models.grounding import GroundedRecipe, check_grounds, ground
 from stages.models.heads import register
 from stages.models.heads.base import Head, HeadOutput, Shape, Tokens, full_precision
 from stages.models.losses import Terms
@@ -101,6 +101,7 @@ class PDiscoFormer(Head):
         if self.recipe.clean_class is not None:
             self.clean[features.classes.index(self.recipe.clean_class)] = True
         if self.priors:
+            check_grounds(self.recipe, features)
             self.priors.fit(features)
 
     def forward(self, tokens: Tokens, cls: Float[Tensor, "batch width"]) -> HeadOutput:

@@ -33,6 +33,8 @@ class PrototypeHead(Head):
     """A decoder finds an image's components, and each is matched to class prototypes."""
 
     recipe: PrototypeRecipe
+    # Until they meet the patches, all images' queries are the same, and need computing only once.
+    shares_first_dropout = False
 
     def __init__(
         self, recipe: PrototypeRecipe, shape: Shape, task: Task, n_queries: int, n_prototypes: int
@@ -65,8 +67,9 @@ class PrototypeHead(Head):
     ) -> list[Float[Tensor, "batch part width"]]:
         """The queries at each depth, starting with the bare ones."""
         depths = [self.queries.expand(tokens.shape[0], -1, -1)]
+        x = self.queries[None] if self.shares_first_dropout or not self.training else depths[0]
         for layer in self.layers:
-            depths.append(layer(depths[-1] + self.query_positions, tokens, positions, bias))
+            depths.append(x := layer(x + self.query_positions, tokens, positions, bias))
         return depths
 
     def patch_similarity(

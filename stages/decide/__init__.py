@@ -1,0 +1,1 @@
+"""Decisions from out-of-fold predictions: thresholds, and which labels to check or to add."""

@@ -1,0 +1,61 @@
+"""Train a head without each fold in turn, and score that fold with it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Int
+
+from stages.console import note
+from stages.data.features import Features
+from stages.data.folds import stratified_folds
+from stages.fit_head.calibration import Scored, score
+from stages.fit_head.feed import Feed
+from stages.fit_head.train import Schedule, fit
+from stages.models.grounding import Ungrounded
+from stages.models.recipe import Recipe
+
+N_FOLDS = 3
+SMALL_SET, VIEWS_PER_STEP = 1000, 32  # Its photos recur so often that larger batches add little.
+ENOUGH_HELD_OUT = 200  # To calibrate from one share of the photos, and spare the folds' time.
+
+
+def scored_folds(
+    feed: Feed,
+    folds: Int[np.ndarray, " image"],
+    recipe_for: Callable[[Features], Recipe],
+    seed: int,
+) -> Iterator[Scored | Ungrounded]:
+    """`folds` is for the training images. Everything that is fitted sees only the other folds."""
+    ids, n_folds = feed.features.ids("train"), folds.max() + 1
+    for fold in range(n_folds):
+        rest = feed.features.training_on(ids[folds != fold])
+        recipe = recipe_for(rest)
+        schedule = Schedule.plan(rest, recipe, np.zeros(0, int))
+        try:
+            head, _ = fit(feed, rest, recipe, schedule, seed, f"Fold {fold + 1} of {n_folds}")
+        except Ungrounded as error:
+            yield error
+        else:
+            yield score(head, rest, ids[folds == fold], feed.device)
+
+
+def out_of_fold(feed: Feed, recipe: Recipe, n_folds: int, seed: int) -> list[Scored]:
+    """What heads of this very recipe make of the training images, where they knew their classes."""
+    features, ids = feed.features, feed.features.ids("train")
+    folds = stratified_folds(features, ids, n_folds, seed)
+    if not folds.any():
+        note("The training photos are all of one group, so these folds part it, and may flatter.")
+        folds = stratified_folds(features.ungrouped(), ids, n_folds, seed)
+    if not folds.any():
+        return []
+    if recipe.min_steps and len(ids) < SMALL_SET:
+        batch_size = VIEWS_PER_STEP // min(2, len(features.training_views))
+        recipe = replace(recipe, batch_size=min(recipe.batch_size, batch_size))
+    labels, pieces = features.labels(features.classes), []
+    for scored in scored_folds(feed, folds, lambda _: recipe, seed):
+        if isinstance(scored, Scored):
+            is_known = np.isin(labels[scored.ids], labels[np.setdiff1d(ids, scored.ids)])
+            if rows := np.flatnonzero(is_known).tolist():
+                pieces.append(Scored(scored.ids[rows], scored.logits[rows], scored.nearness[rows]))
+    return pieces

@@ -1,0 +1,87 @@
+import pytest
+import safetensors.torch
+import timm
+import torch
+
+from stages.backbones import engines, int8
+from stages.backbones.backbone import Backbone
+from stages.backbones.weights import hub_weights
+from tests import tiny
+
+CPU, VIT = torch.device("cpu"), "vit_small_patch14_reg4_dinov2.lvd142m"
+
+needs_kernels = pytest.mark.skipif(
+    not int8.suits(timm.create_model("test_vit")), reason="8-bit products need an x86 CPU"
+)
+
+
+@pytest.fixture(scope="module")
+def backbone():
+    return Backbone(tiny.encoding(112, backbone=VIT), hub_weights(VIT), CPU)
+
+
+@pytest.fixture(scope="module")
+def pixels():
+    """Blotches and noise. Then a ramp and a dark frame, whose tokens differ by little."""
+    random = torch.Generator().manual_seed(0)
+    blotches = torch.rand(1, 3, 7, 7, generator=random)
+    noise = torch.rand(3, 112, 112, generator=random)
+    smooth = torch.nn.functional.interpolate(blotches, 112, mode="bilinear")[0]
+    return torch.stack([smooth, noise, torch.linspace(0, 1, 112).expand(3, 112, -1), noise / 30])
+
+
+@needs_kernels
+@pytest.mark.parametrize("attention", [torch.float32, torch.bfloat16])
+def test_8_bit_tokens_are_close_on_any_picture(backbone, pixels, attention):
+    found = backbone._embed_with(int8.convert(backbone.model, attention), pixels)[1]
+    cosines = torch.cosine_similarity(found, backbone(pixels)[1], -1).mean(1)
+    assert 0.995 < cosines[:2].min() < 1 and cosines.min() > 0.95
+
+
+@needs_kernels
+def test_it_steps_back_when_the_tokens_drift(pixels, monkeypatch, capsys):
+    monkeypatch.setattr(int8, "REACH", 1.0)
+    backbone = Backbone(tiny.encoding(112, backbone=VIT), hub_weights(VIT), CPU)
+    for _ in range(2):
+        torch.testing.assert_close(backbone.embed(pixels), backbone(pixels))
+    assert capsys.readouterr().err.count("Going on in float32") == 1
+
+
+@pytest.mark.parametrize(
+    "options", [{"qk_norm": True}, {"act_layer": "silu"}, {"norm_layer": "rmsnorm"}], ids=str
+)
+def test_blocks_of_another_kind_are_left_alone(options):
+    assert not int8.suits(timm.create_model("test_vit", **options))
+
+
+@needs_kernels
+def test_packed_layers_compute_the_same():
+    model, inputs = (
+        timm.create_model("test_vit").eval().requires_grad_(False),
+        torch.rand(2, 3, 160, 160),
+    )
+    expected = model.forward_features(inputs)
+    engines.pack_linear_layers(model)
+    torch.testing.assert_close(model.forward_features(inputs), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("plainly", [True, False])
+def test_a_region_apart_is_that_region_with_the_other_tokens_dropped(backbone, pixels, plainly):
+    model, regions = backbone.model, (torch.arange(64) % 8 // 3)[None]
+    cls, patches = backbone.embed_apart(pixels[:1], regions, 2, plainly)
+    tokens = model._pos_embed(model.patch_embed(backbone._normalised(pixels[:1])))
+    for region in range(2):
+        kept = torch.cat([torch.ones(5, dtype=torch.bool), regions[0] == region])
+        alone = model.norm(model.blocks(tokens[:, kept]))[0]
+        assert torch.cosine_similarity(cls[0, region], alone[0], 0) > 0.99
+        assert torch.cosine_similarity(patches[regions == region], alone[5:]).mean() > 0.99
+    assert not patches[regions == 2].any()
+
+
+def test_another_backbone_sees_a_region_on_grey():
+    weights = safetensors.torch.save(timm.create_model("test_resnet").state_dict())
+    backbone = Backbone(tiny.encoding(128, backbone="test_resnet"), weights, CPU)
+    views, regions = torch.rand(2, 3, 128, 128), (torch.arange(16) // 8).expand(2, -1)
+    views[1, :, :64] = views[0, :, :64]
+    cls, _ = backbone.embed_apart(views, regions, 2)
+    assert torch.equal(cls[0, 0], cls[1, 0]) and not torch.equal(cls[0, 1], cls[1, 1])

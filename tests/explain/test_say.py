@@ -1,0 +1,54 @@
+import shutil
+
+import pytest
+import torch
+
+import pipeline
+from pipeline import Classifier, PipelineError
+from stages.backbones.backbone import Backbone
+from stages.explanations.parts import claims
+from stages.images.edits import keep_patches
+from tests import tiny
+
+PHOTO = tiny.draw_photo("red", 500)
+
+
+def test_a_say_is_what_hiding_the_part_costs(tiny_run):
+    classifier = Classifier.load(tiny_run(evidence="object"))
+    why, network = classifier.explain(PHOTO), classifier._network
+    won = claims(*(torch.tensor(a).flatten(0, 1) for a in (why.maps, why.evidence))) > 0
+    view, answer = network.view([why.framed.picture])[0], classifier.classes.index("red")
+    assert 1 < len(why.parts) < 10
+    for part in why.parts:
+        hidden = keep_patches(
+            view, ~won[None, :, part.number - 1], why.framed.grid, network.backbone.mean
+        )
+        left = network.judge(hidden).probabilities[0, answer]
+        fall = torch.tensor(why.prediction.confidence).logit() - left.logit()
+        assert part.say == pytest.approx(float(fall), abs=0.01)
+    warmth = [why.support[won[:, part.number - 1]].mean() for part in why.parts]
+    assert warmth[0] > 2 * warmth[-1]
+
+
+def test_explaining_takes_at_most_ten_passes_and_predicting_one(tiny_run, monkeypatch):
+    classifier = Classifier.load(tiny_run(evidence="texture", parts=24))
+    passes, embed = [], Backbone.embed
+    monkeypatch.setattr(
+        Backbone, "embed", lambda b, views: passes.append(len(views)) or embed(b, views)
+    )
+    classifier.predict(PHOTO)
+    assert sum(passes) == 1
+    assert len(classifier.explain(PHOTO).parts) > 9 and sum(passes) == 1 + 10
+
+
+def test_the_answer_is_contrasted_with_the_runner_up_or_a_named_class(tiny_run):
+    run = shutil.copytree(tiny_run(evidence="object"), "run")
+    pipeline.explain(run)
+    classifier = Classifier.load(run)
+    answer, second, third = classifier.predict(PHOTO).top_labels
+    for versus, rival in ((None, second), (third.upper(), third), (answer, second)):
+        contrast = classifier.explain(PHOTO, versus=versus).contrast
+        assert (contrast.label, contrast.rival) == (answer, rival)
+        assert contrast.lead > 0 and contrast.exemplars and contrast.rival_exemplars
+    with pytest.raises(PipelineError, match="--versus mauve is not a class"):
+        classifier.explain(PHOTO, versus="mauve")
