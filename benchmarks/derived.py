@@ -54,7 +54,11 @@ def with_storage(features: Features, out: Path, storage: str) -> Features:
 
 
 def with_splits(
-    features: Features, out: Path, splits: np.ndarray, n_views: int | None = None
+    features: Features,
+    out: Path,
+    splits: np.ndarray,
+    n_views: int | None = None,
+    labels: np.ndarray | None = None,
 ) -> Features:
     """Link to the same chunks. `n_views` counts augmented views, as `--views` does."""
     out.mkdir(parents=True)
@@ -63,6 +67,8 @@ def with_splits(
             (out / entry.name).symlink_to(entry)
     probed = np.where(splits == "train", features.images["probes_row"].to_pylist(), None)
     images = features.images.drop(["split", "probes_row"]).append_column("split", pa.array(splits))
+    if labels is not None:
+        images = images.drop(["label"]).append_column("label", pa.array(labels))
     table = to_parquet(images.append_column("probes_row", pa.array(probed, pa.int64())))
     (out / "images.parquet").write_bytes(table)
     views = features.manifest.views["train"][: None if n_views is None else 1 + n_views]

@@ -7,7 +7,7 @@
 #   heads      the same, compiled from a cold cache
 #   defaults   embed and fit-head at Food-101's size, with each one's rate
 #   food       the same, then 50 epochs, and 2 epochs streamed from the store
-#   others     a convolutional backbone, and tiles
+#   others     a convolutional backbone, tiles, and the commands that follow a fit
 #   quick      tests and defaults
 #
 # With no part, it runs tests, compiled, heads, food and others. It needs no network: the photos
@@ -58,7 +58,9 @@ run() {
   case $1 in
     tests) in_parallel "tests/test_gpu.py -k not(compiled)" tests/test_devices.py \
       "tests/embed/test_check.py tests/embed/test_tiles.py" tests/cache/test_incremental.py \
-      tests/test_evaluate.py tests/heads/test_training.py tests/serve/test_classifier.py tests/formats ;;
+      tests/test_evaluate.py tests/heads/test_training.py tests/serve/test_classifier.py tests/formats \
+      tests/embed/test_hiding.py tests/explain/test_say.py tests/decide/test_folds.py \
+      "tests/decide/test_review.py tests/decide/test_threshold.py" ;;
     compiled) mapfile -t cases < <(python -m pytest -q --co tests/test_gpu.py -k compiled | grep ::)
       in_parallel "${cases[@]}" ;;
     head) heads --no-compile ;;
@@ -66,7 +68,8 @@ run() {
     defaults) food ;;
     food) food --also="--epochs 50" --also="--epochs 2 --batch-size 1024 --memory-gb 0" ;;
     others) speed embed --photos 4040 --no-baseline --random-weights --backbone resnet50.a1_in1k
-      speed embed --photos 404 --no-baseline --random-weights --size 896x672 ;;
+      speed embed --photos 404 --no-baseline --random-weights --size 896x672
+      speed decisions --photos 10100 "${weights[@]}" ;;
     quick) run tests; run defaults ;;
     *) echo "Unknown part: $1" >&2; exit 2 ;;
   esac

@@ -42,7 +42,7 @@ def fit(features: Features, scratch: Iterator[Path], **settings: Any) -> Path:
 
 
 def report(title: str, runs: list[Path]) -> None:
-    results = [evaluate(run)[1] for run in runs]
+    results = [evaluate(run) for run in runs]
     figures = {name: [r[name] for r in results] for name in SHOWN if name in results[0]}
     cells = (f"{name} {np.mean(values):.2f}" for name, values in figures.items())
     print(title, *cells, f"each top1 {figures['top1']}", sep=" | ", flush=True)

@@ -1,4 +1,4 @@
-"""Time what is done with a trained run: predict, a cold start, evaluate and explain.
+"""Time what is done with a trained run: predict, a cold start, evaluate, explain and audit.
 
     python -m benchmarks.serving RUN PHOTOS
 
@@ -18,8 +18,7 @@ import torch
 
 from pipeline import Classifier
 from stages.data.datasets.files import find_photos
-from stages.devices import choose_device, tensor_cores
-from stages.models.network import Network
+from stages.devices import choose_device
 
 N_ROUNDS = 3
 
@@ -42,27 +41,18 @@ def python(*words: str | Path) -> Callable[[], object]:
     return lambda: subprocess.run([sys.executable, *words], check=True, capture_output=True)
 
 
-def rates(run: Path, folder: Path, n_photos: int) -> tuple[float, float]:
-    """Photos a second: of the backbone on pixels that are ready, and of predicting the folder."""
-    classifier, backbone = Classifier.load(run), Network(run, choose_device()).backbone
-    width, height = backbone.encoding.size
-    pixels = torch.rand(backbone.batch_size, 3, height, width, device=backbone.device)
-
-    def bare() -> None:
-        with tensor_cores():
-            for start in range(0, n_photos, len(pixels)):
-                backbone.embed(pixels[: n_photos - start])
-
-    alone, whole = side_by_side(bare, lambda: classifier.predict(folder))
-    return n_photos / alone, n_photos / whole
+def rates(run: Path, folder: Path, n_photos: int) -> list[float]:
+    """Photos a second, by default and with `fast`."""
+    exact, fast = (Classifier.load(run, fast=fast) for fast in (False, True))
+    times = side_by_side(lambda: exact.predict(folder), lambda: fast.predict(folder))
+    return [n_photos / each for each in times]
 
 
 def main(run: Path, folder: Path) -> None:
     photos = find_photos([folder])
     print(f"{choose_device()}, {torch.get_num_threads()} threads, {len(photos):,} photos")
-    bare, predicted = rates(run, folder, len(photos))
-    print(f"backbone alone    {bare:8.1f} photos/s")
-    print(f"predict a folder  {predicted:8.1f} photos/s, {predicted / bare:.0%} of that")
+    exact, fast = rates(run, folder, len(photos))
+    print(f"predict a folder  {exact:8.1f} photos/s, and {fast:.1f} with --fast")
     imports, one = side_by_side(
         python("-c", "import torch, timm"),
         python("-m", "pipeline", "predict", "--run", run, photos[0]),
@@ -70,7 +60,7 @@ def main(run: Path, folder: Path) -> None:
     print(f"predict one, cold {one:8.2f} s, {one - imports:.2f} s beyond importing torch and timm")
     with tempfile.TemporaryDirectory() as scratch:
         copy = shutil.copytree(run, Path(scratch, "run"))
-        for command in ("evaluate", "explain"):
+        for command in ("evaluate", "explain", "audit"):
             print(
                 f"{command:17} {seconds(python('-m', 'pipeline', command, '--run', copy)):8.1f} s"
             )

@@ -4,6 +4,7 @@
     python -m benchmarks.speed heads [--classes 101] [--batch-size 64] [--default] [--no-compile]
     python -m benchmarks.speed whole [--dataset NAME --root DIR | --photos 101000] [--epochs 50]
     python -m benchmarks.speed defaults [--photos 101000] [--also "--epochs 50"]...
+    python -m benchmarks.speed decisions [--photos 10100]
     python -m benchmarks.speed photos --keep DIR [--photos 101000]
 
 Without a data set, the photos are generated: 512 px JPEGs in 101 classes, a quarter for testing.
@@ -12,7 +13,6 @@ Without a data set, the photos are generated: 512 px JPEGs in 101 classes, a qua
 
 import argparse
 import itertools
-import json
 import subprocess
 import sys
 import tempfile
@@ -35,6 +35,7 @@ from cache.quantisers import QUANTISERS
 from stages.data.features import Features, photos_folder
 from stages.devices import choose_device, tensor_cores
 from stages.embed.config import EmbedConfig
+from stages.embed.probes import PASSES
 from stages.fit_head.config import FitConfig
 from stages.fit_head.step import Step
 from stages.images.geometry import Grid
@@ -98,7 +99,7 @@ def texture(size: tuple[int, int], seed: int) -> Image.Image:
 def count_views(features: Features) -> int:
     views, counts = features.manifest.views, features.manifest.counts
     n_probed = len(features.images["probes_row"].drop_null())
-    return sum(len(views[split]) * n for split, n in counts.items()) + 5 * n_probed
+    return sum(len(views[split]) * n for split, n in counts.items()) + PASSES * n_probed
 
 
 def embed(folder: Path, options: argparse.Namespace) -> None:
@@ -162,18 +163,24 @@ def defaults(folder: Path, options: argparse.Namespace) -> None:
         print(f"fit-head {flags}: {fitting:.1f} s, and {embedding + fitting:.1f} s with embed")
 
 
+def decisions(folder: Path, options: argparse.Namespace) -> None:
+    photos = generate(folder / "photos", options.photos)
+    command(folder, "embed", "--dataset", photos, *options.flags)
+    _, run = command(folder, "fit-head", "--evidence", "object")
+    for words in (
+        ["cross-validate", "--evidence", "object"],
+        ["review"],
+        ["predict", photos / "test", "--out", "found.csv"],
+        ["embed", "--dataset", photos, "--within", run, *options.flags],
+    ):
+        print(f"{words[0]}: {command(folder, *words)[0]:.1f} s")
+
+
 def whole(folder: Path, options: argparse.Namespace) -> None:
     dataset = options.dataset or generate(folder / "photos", options.photos)
     root = ["--root", options.root.resolve()] if options.root else []
-    embedding, cache = command(folder, "embed", "--dataset", dataset, *root, *options.flags)
-    fitting, run = command(folder, "fit-head")
-    scoring, _ = command(folder, "evaluate")
-    top1 = json.loads((folder / run / "metrics.json").read_text())["top1"]
-    print(
-        f"defaults: embed {embedding:.1f} s, fit-head {fitting:.1f} s, "
-        f"evaluate {scoring:.1f} s, top-1 {top1}"
-    )
-
+    flags = [*root, "--views", 1, *options.flags]  # The paper compares two views.
+    embedding, cache = command(folder, "embed", "--dataset", dataset, *flags)
     features = Features(folder / cache)
     names = features.images["path"].take(features.ids("train")).to_pylist()
     paths = [photos_folder(features.store) / name for name in names]
@@ -187,7 +194,7 @@ def whole(folder: Path, options: argparse.Namespace) -> None:
         print(f"embed and {options.epochs} epochs, {recipe}: {total:.0f} s, {stock / total:.1f}x")
 
 
-STAGES = {stage.__name__: stage for stage in (embed, heads, whole, photos, defaults)}
+STAGES = {stage.__name__: stage for stage in (embed, heads, whole, photos, defaults, decisions)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(

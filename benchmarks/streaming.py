@@ -42,7 +42,7 @@ from stages.images.views import view_names
 
 N_PATCHES, WIDTH, N_CLASSES, BATCH_SIZE = 256, 384, 101, 64  # ViT-S/14 at 224 px, on Food-101.
 ROWS_PER_CHUNK, ROWS_PER_BLOCK = 256, 16
-VIEWS = view_names(EmbedConfig.views, 0)
+VIEWS = view_names(1, 0)
 DROP_SECONDS = 0.5
 
 

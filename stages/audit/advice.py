@@ -10,11 +10,19 @@ MASKS = (
     "Show the model where to look: draw masks or boxes on about ten training photos, name them in "
     "a `mask` column, run `pipeline embed` and `pipeline fit-head --masks 10`, and audit again."
 )
-VARY = (
-    "Crop away what gives the class, or add photos in which it goes with the other classes. Keep "
-    "each site, patient or session on one side of the split with a `group` column."
+IGNORE = (
+    "If it is always in one place, paint that place white on a black picture, and run `pipeline "
+    "embed` with --ignore and that file."
 )
-SHORTCUT = (LOOK, MASKS, VARY)
+WITHIN = (
+    "If the shortcut outlasts the masks, run `pipeline embed` with --within and that run, and "
+    "train again. The backbone then sees nothing but the evidence."
+)
+VARY = (
+    "Add photos in which it goes with the other classes. Keep each site, patient or session on one "
+    "side of the split with a `group` column."
+)
+SHORTCUT = (LOOK, IGNORE, MASKS, WITHIN, VARY)
 SOURCES = (CURE,)
 MAPS = ("Do not use these maps to say where the class is.", MASKS)
 OTHER_SOURCE = (

@@ -72,7 +72,7 @@ class Embedder:
         self._loader = Loader(
             self._encoding, device.type != "cpu" and setup.n_views >= VIEWS_TO_REPAY_PROCESSES
         )
-        # On a CPU, a core to each batch is a quarter faster than all cores on each operation.
+        # On a CPU, a core to each batch is faster than all cores on each operation.
         self._device_threads = single_core_threads(
             torch.get_num_threads() if device.type == "cpu" else 1
         )

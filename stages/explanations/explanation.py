@@ -25,6 +25,7 @@ from stages.models.network import Network
 from stages.models.prediction import TOP_K, Prediction
 
 MAX_HEATMAPS = 7  # In a picture.
+MIN_LEAD = 0.05  # In log odds. Less is within the noise of an edit.
 PARTS_LEGEND = "Each number is a part. Grey is background."
 HEAT_LEGEND = "Warmer places look more like the class."
 MEASURED_LEGEND = "Hiding a warmer part lowers the answer more."
@@ -39,7 +40,7 @@ class Explanation:
 
     prediction: Prediction
     parts: list[Part]  # Those that were found, the one with most say first.
-    contrast: Contrast | None  # None if no part favours the answer over its rival.
+    contrast: Contrast | None  # None if no one part tells the answer from its rival.
     maps: Float[np.ndarray, "row column part"] = field(repr=False)
     evidence: Float[np.ndarray, "row column"] = field(repr=False)
     framed: FramedPhoto = field(repr=False)
@@ -184,10 +185,8 @@ class Explainer:
         ]
         contrast = None
         if parts and rivals:
-            rival, falls = classes.index(rivals[0]), shares[:, None] * (whole - without)
-            contrast = self._contrast(
-                answer, rival, parts, falls[:, answer] - falls[:, rival], output
-            )
+            falls = shares[:, None] * (whole - without)
+            contrast = self._contrast(answer, classes.index(rivals[0]), parts, falls, output)
         folder = Path(prediction.path).absolute().parent.name if prediction.path else None
         return Explanation(
             prediction,
@@ -208,10 +207,15 @@ class Explainer:
         answer: int,
         rival: int,
         parts: list[Part],
-        leads: Float[Tensor, " part"],
+        falls: Float[Tensor, "part class"],
         output: HeadOutput,
     ) -> Contrast | None:
-        if leads.max() <= 0:
+        """Hiding a part that both share also costs the answer its lead, but over every class."""
+        leads, rest = falls[:, answer] - falls[:, rival], falls.shape[1] - 2
+        if rest:
+            of_the_rest = (falls.sum(1) - falls[:, answer] - falls[:, rival]) / rest
+            leads = leads.minimum(of_the_rest - falls[:, rival])
+        if leads.max() < MIN_LEAD:
             return None
         part, classes = parts[int(leads.argmax())], self.model.card.classes
         ours, theirs = (

@@ -40,7 +40,7 @@ class Contrast:
 
     label: str
     rival: str
-    part: Part  # The one whose hiding costs the answer most of its lead...
+    part: Part  # The one whose hiding does most for the rival...
     lead: float  # ...and how much, in log odds.
     exemplars: list[Image.Image] = field(
         repr=False

@@ -34,7 +34,7 @@ class Step:
         self.optimiser = torch.optim.AdamW(
             groups, weight_decay=head.recipe.weight_decay, fused=True, capturable=self._on_cuda
         )
-        dtype = training_dtype(device)
+        dtype = training_dtype(device) if head.repays_bf16 or self._on_cuda else torch.float32
         backward: Callable[[Batch], Losses] = partial(_backward, losses, head, quantiser, dtype)
         if can_compile(device) and n_images >= IMAGES_TO_REPAY_COMPILING:
             compiled = torch.compile(losses, dynamic=False)

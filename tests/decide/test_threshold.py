@@ -2,7 +2,6 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
-import onnxruntime
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -87,6 +86,7 @@ def test_predict_evaluate_and_the_export_obey_it(run):
     assert "By threshold" in why.reading.cautions
     recalls = {row["class"]: row["recall"] for row in pipeline.evaluate(run).classes}
     assert recalls == {"blue": 0, "green": 0, "red": 100}
+    onnxruntime = pytest.importorskip("onnxruntime")  # A GPU machine may lack it.
     session = onnxruntime.InferenceSession(pipeline.export(run, out="model.onnx"))
     pixels = np.asarray(photo, np.float32).transpose(2, 0, 1)[None] / 255
     assert session.run(["labels"], {"pixels": pixels})[0].tolist() == [[False, False, True]]

@@ -1,7 +1,6 @@
 """What `--ignore` and `--within` hide can change no score."""
 
 import numpy as np
-import onnxruntime
 import pytest
 from PIL import Image
 
@@ -28,6 +27,7 @@ def scribbled(photo, where):
 
 
 def exported(run):
+    onnxruntime = pytest.importorskip("onnxruntime")  # A GPU machine may lack it.
     session = onnxruntime.InferenceSession(pipeline.export(run, out="model.onnx"))
 
     def scores(photo):

@@ -58,7 +58,7 @@ def test_the_default_finds_the_birds(trained):
 
 def test_say_and_contrast_find_the_parts_that_decide_a_species(trained):
     """Head, wing and tail decide it. Breast and feet never do, nor a part that the rival shares."""
-    classifier, warmth, n_fair = pipeline.Classifier.load(trained("demo"), fast=True), [], 0
+    classifier, warmth, is_fair = pipeline.Classifier.load(trained("demo"), fast=True), [], []
     for seed, (name, species) in enumerate([*bird.SPECIES.items()] * 2, 1000):
         photo, _, keypoints = demo.Demo().draw(name, seed)
         rival = next(n for n, s in bird.SPECIES.items() if s.wing is species.wing and n != name)
@@ -70,13 +70,13 @@ def test_say_and_contrast_find_the_parts_that_decide_a_species(trained):
 
         warmth.append(dict(zip(bird.KEYPOINTS, at_keypoints(why.heatmap), strict=True)))
         on_wing = at_keypoints(why.maps)[bird.KEYPOINTS.index("wing")].argmax() + 1
-        n_fair += why.contrast is not None and why.contrast.part.number != on_wing
+        is_fair += [why.contrast.part.number != on_wing] if why.contrast else []
     deciding, idle = (
         np.array([max(each[name] for name in names) for each in warmth])
         for names in (("beak", "eye", "wing", "tail"), ("breast", "feet"))
     )
     assert (deciding > idle).sum() >= 11 and deciding.mean() > 2 * idle.mean()
-    assert n_fair >= 11
+    assert len(is_fair) >= 6 and np.mean(is_fair) > 0.8
 
 
 @pytest.mark.parametrize(

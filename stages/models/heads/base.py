@@ -42,6 +42,7 @@ class Head(nn.Module, ABC):
     TERMS: ClassVar[tuple[str, ...]]  # The losses that `terms` offers.
     PAIRED_TERMS: ClassVar[tuple[str, ...]] = ()  # Those of them that compare two views.
     explains = True
+    repays_bf16 = True  # On a CPU, only large products repay converting the tokens.
     has_exact_heatmaps = False  # Whether they are the very scores that it pools into its answer.
     n_parts = 1
     prototypes_per_class = 0

@@ -33,6 +33,7 @@ OFF_SUBJECT = 3.0  # The most logits that a patch loses for lying off the photo'
 SMALL_SET, SMALL_BATCH = 5000, 16
 SMOOTHING = 0.7  # In a heatmap, the weight of a patch's neighbourhood against its own.
 VOTE_SHARE = 0.5  # Of the parts' logits, where they join the patches'.
+VOTE_NOISE = 0.8  # Its length, against a part's unit vector.
 TOKENS_PER_BATCH = 2**14
 
 
@@ -146,10 +147,12 @@ class Grounded(PrototypeHead):
         check_grounds(recipe, features)
         if recipe.clean_class is not None:
             self.clean[features.classes.index(recipe.clean_class)] = True
-        if recipe.evidence in WITHOUT_PRIOR and recipe.parts == 1:
-            self.priors.focus.zero_()  # Nothing else of the priors is used.
-        else:
+        if recipe.evidence not in WITHOUT_PRIOR or recipe.parts > 1:
             self.priors.fit(features)
+        if recipe.clean:  # The class token knows a finding's size and setting.
+            self.priors.focus.fill_(1)
+        elif recipe.evidence in WITHOUT_PRIOR and recipe.parts == 1:
+            self.priors.focus.zero_()
         if self.scorer:
             self.scorer.fit(
                 features,
@@ -237,7 +240,7 @@ class Grounded(PrototypeHead):
             components = self._components(tokens, prior)
             with full_precision(components):
                 maps = self.patch_similarity(tokens, components)[:, 0].softmax(1).mT
-                logits, votes, weights = self._vote(components[:, 0], maps.detach())
+                logits, votes, weights = self._vote(self._shaken(components[:, 0]), maps.detach())
             return _Seen(logits, maps, votes, weights, components, prior, None)
         scores = self._score(tokens, distances)
         if self.recipe.clean or self.recipe.evidence in (*WITHOUT_PRIOR, "subject"):
@@ -289,6 +292,13 @@ class Grounded(PrototypeHead):
         allowed = torch.cat([evidence.expand(-1, self.recipe.parts, -1), rest], 1)
         queries = self.decode(tokens, bias=(allowed + FAINTEST).log().to(tokens.dtype))[-1]
         return F.normalize((queries + self.project(queries)).float(), dim=-1)[:, None]
+
+    def _shaken(self, parts: Float[Tensor, "batch part width"]) -> Tensor:
+        """In training, an image's parts all move at random, so that no vote hangs on a detail."""
+        if not self.training:
+            return parts
+        noise = torch.randn_like(parts[:, :1]) * VOTE_NOISE / parts.shape[2] ** 0.5
+        return F.normalize(parts + noise, dim=-1)
 
     def _vote(
         self, components: Float[Tensor, "batch part width"], maps: Float[Tensor, "batch patch part"]

@@ -21,7 +21,7 @@ class Linear(Head):
     """Its one part is the whole image."""
 
     TERMS = ("classification",)
-    explains = False
+    explains = repays_bf16 = False
 
     def __init__(self, recipe: Recipe, shape: Shape, task: Task) -> None:
         super().__init__(recipe, shape, task)

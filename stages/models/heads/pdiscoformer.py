@@ -73,6 +73,7 @@ PDISCONET = replace(
 class PDiscoFormer(Head):
     TERMS, PAIRED_TERMS = (*GROUNDED.loss_weights, "concentration"), ("equivariance",)
     recipe: PDiscoRecipe
+    repays_bf16 = False
 
     def __init__(self, recipe: PDiscoRecipe, shape: Shape, task: Task) -> None:
         super().__init__(recipe, shape, task)
