@@ -39,6 +39,7 @@ class Int8Engine:
                 tokens = self._embed_with(model, tiles)
                 if self._is_faithful(tiles, tokens):
                     return tokens
+                pack_linear_layers(self._plain)
                 model = self.model = self._plain
         return self._embed_with(model, tiles)
 
@@ -55,6 +56,8 @@ class Int8Engine:
 
 def pack_linear_layers(model: nn.Module) -> None:
     """Give float32 products to oneDNN. PyTorch's own library leaves AVX-512 idle on AMD's CPUs."""
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return
     for layer in model.modules():
         if type(layer) is nn.Linear:
             packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, int8.USUAL_ROWS)

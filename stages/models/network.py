@@ -36,11 +36,7 @@ class Network:
         backbone = load_backbone(
             self._run, self.encoding, device, None if self._fast else torch.float32
         )
-        if (
-            not self._fast
-            and device.type == "cpu"
-            and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        ):
+        if not self._fast and device.type == "cpu":
             pack_linear_layers(backbone.model)
         return backbone
 

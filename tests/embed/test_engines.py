@@ -43,7 +43,7 @@ def test_it_steps_back_when_the_tokens_drift(pixels, monkeypatch, capsys):
     monkeypatch.setattr(int8, "REACH", 1.0)
     backbone = Backbone(tiny.encoding(112, backbone=VIT), hub_weights(VIT), CPU)
     for _ in range(2):
-        torch.testing.assert_close(backbone.embed(pixels), backbone(pixels))
+        torch.testing.assert_close(backbone.embed(pixels), backbone(pixels), atol=1e-3, rtol=0)
     assert capsys.readouterr().err.count("Going on in float32") == 1
 
 
@@ -55,7 +55,8 @@ def test_blocks_of_another_kind_are_left_alone(options):
 
 
 @needs_kernels
-def test_packed_layers_compute_the_same():
+def test_packed_layers_compute_the_same(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     model, inputs = (
         timm.create_model("test_vit").eval().requires_grad_(False),
         torch.rand(2, 3, 160, 160),

@@ -24,6 +24,7 @@ QUICK = {"folds": 0, "batch_size": 16}
 def marks_in_every_corner(index, size):
     """One small mark is too little to learn from this few photos."""
     sheet = scenery.draw_mark(index, size)
+    sheet = sheet.crop(sheet.getbbox()).resize((size[0] // 4, size[1] // 4)).crop((0, 0, *size))
     for flip in (ImageOps.flip, ImageOps.mirror):
         sheet.alpha_composite(flip(sheet))
     return sheet
@@ -32,7 +33,7 @@ def marks_in_every_corner(index, size):
 @pytest.fixture(scope="module")
 def embedded(tmp_path_factory):
     @cache
-    def embedded(dataset, probes=48):
+    def embedded(dataset, probes=96):
         with chdir(tmp_path_factory.mktemp(dataset)), pytest.MonkeyPatch.context() as patch:
             patch.setattr(demo, "PHOTOS_PER_CLASS", {"train": 16, "test": 5})
             patch.setattr(demo, "draw_mark", marks_in_every_corner)
@@ -96,14 +97,16 @@ def test_planted_shortcuts_are_found_with_masks_and_without(trained, monkeypatch
 
 def test_a_linear_head_is_caught_reading_corner_marks(embedded, monkeypatch):
     """The default head needs the whole demo to learn them."""
-    run = pipeline.fit_head(embedded("demo-mark", probes=0), head="linear", epochs=100, folds=0)
+    run = pipeline.fit_head(
+        embedded("demo-mark", probes=0), head="linear", epochs=100, holdout=0, learning_rate=0.02
+    )
     assert pipeline.audit(run)["verdict"] == "shortcut"
     monkeypatch.setattr(Features, "annotations", None)
     assert pipeline.audit(run)["verdict"] == "shortcut"
 
 
 def test_one_kind_of_defect_is_swapped_into_clean_plates(monkeypatch):
-    monkeypatch.setattr(demo, "PHOTOS_PER_CLASS", {"train": 16, "test": 10})
+    monkeypatch.setattr(demo, "PHOTOS_PER_CLASS", {"train": 16, "test": 15})
     monkeypatch.setattr(demo.Defects, "labels", ("rust", "sound"))
     pipeline.embed("demo-defects", size=168, views=0, probes=0)
     audit = pipeline.audit(pipeline.fit_head(clean_class="sound", folds=0))

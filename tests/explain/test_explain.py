@@ -32,7 +32,7 @@ def test_every_head_gets_a_report_that_agrees_with_evaluate(own_run, settings):
     before = files(run)
     assert pipeline.explain(run) == run / "report" / "index.html"
     assert before.items() <= files(run).items()
-    assert (run / "exemplars").exists() == (settings.get("head") != "linear")
+    assert any((run / "exemplars").iterdir()) == (settings.get("head") != "linear")
     assert (contents(run)["pruning"] is None) == (settings.get("head", "comfe") != "comfe")
     metrics = pipeline.evaluate(run)
     for name in ("top1", "mean_class_accuracy", "ece", "unsure"):

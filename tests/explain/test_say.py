@@ -6,6 +6,7 @@ import torch
 import pipeline
 from pipeline import Classifier, PipelineError
 from stages.backbones.backbone import Backbone
+from stages.explanations import explanation
 from stages.explanations.parts import claims
 from stages.images.edits import keep_patches
 from tests import tiny
@@ -41,7 +42,8 @@ def test_explaining_takes_at_most_ten_passes_and_predicting_one(tiny_run, monkey
     assert len(classifier.explain(PHOTO).parts) > 9 and sum(passes) == 1 + 10
 
 
-def test_the_answer_is_contrasted_with_the_runner_up_or_a_named_class(tiny_run):
+def test_the_answer_is_contrasted_with_the_runner_up_or_a_named_class(tiny_run, monkeypatch):
+    monkeypatch.setattr(explanation, "MIN_LEAD", -torch.inf)  # No one piece of a disc decides.
     run = shutil.copytree(tiny_run(evidence="object"), "run")
     pipeline.explain(run)
     classifier = Classifier.load(run)
@@ -49,6 +51,8 @@ def test_the_answer_is_contrasted_with_the_runner_up_or_a_named_class(tiny_run):
     for versus, rival in ((None, second), (third.upper(), third), (answer, second)):
         contrast = classifier.explain(PHOTO, versus=versus).contrast
         assert (contrast.label, contrast.rival) == (answer, rival)
-        assert contrast.lead > 0 and contrast.exemplars and contrast.rival_exemplars
+        assert contrast.exemplars and contrast.rival_exemplars
+    monkeypatch.setattr(explanation, "MIN_LEAD", torch.inf)
+    assert classifier.explain(PHOTO).contrast is None
     with pytest.raises(PipelineError, match="--versus mauve is not a class"):
         classifier.explain(PHOTO, versus="mauve")

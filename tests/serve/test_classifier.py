@@ -22,7 +22,7 @@ def classifier(tiny_run):
 )
 def test_predictions_agree_with_evaluate(tiny_photos, tiny_settings, head, storage, framing):
     pipeline.embed(tiny_photos, storage=storage, framing=framing, views=1, **tiny_settings)
-    run = pipeline.fit_head(head=head, epochs=3)
+    run = pipeline.fit_head(head=head, epochs=20, batch_size=16, folds=0)
     pipeline.evaluate(run)
     rows = pq.read_table(run / "predictions.parquet").to_pylist()
     found = Classifier.load(run).predict([tiny_photos / row["path"] for row in rows])

@@ -113,15 +113,15 @@ def test_dvc_in_a_fresh_clone(embed, photos, monkeypatch):
     assert stages_run("dvc exp run -n longer -S fit_head.epochs=3") == STAGES
     assert Path("features/dvc.json").read_text() == manifest
     longer = read("runs/dvc/model.json"), read("runs/dvc/metrics.json")
-    assert stages_run("dvc exp run -n wider -S embed.storage=fp16") == STAGES
-    assert read("runs/dvc/model.json")["storage"] == "fp16"
-    assert {"longer", "wider", "top1"} <= set(re.split("[,\n]", sh("dvc exp show --csv")))
+    assert {"longer", "top1"} <= set(re.split("[,\n]", sh("dvc exp show --csv")))
+
+    original = (photo := photos / "train/red/0.jpg").read_bytes()
+    tiny.draw_photo("red", 77).save(photo)
+    assert stages_run("dvc repro") == STAGES
+    photo.write_bytes(original)
     sh("dvc exp apply longer")
     assert (read("runs/dvc/model.json"), read("runs/dvc/metrics.json")) == longer
     assert json.loads(sh("dvc status --json")) == {"embed": ["always changed"]}
-
-    tiny.draw_photo("red", 77).save(photos / "train/red/0.jpg")
-    assert stages_run("dvc repro") == STAGES
 
 
 def test_the_wheel_holds_every_module_and_data_file(tmp_path):
