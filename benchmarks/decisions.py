@@ -1,8 +1,7 @@
-"""Studies of `pipeline review`, and of how the commands' times grow.
+"""Studies of `pipeline review`.
 
     python -m benchmarks.decisions errors CACHE SEED            plant wrong labels, and find them
     python -m benchmarks.decisions labelling CACHE SEED STEP    follow label-next.csv, or chance
-    python -m benchmarks.decisions growth CACHE SEED            a tenth of the photos, and all
 
 `labelling` starts from STEP photos, among them two of each class, and adds STEP in each round.
 """
@@ -10,7 +9,6 @@
 import itertools
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import chdir
 from pathlib import Path
@@ -78,27 +76,8 @@ def labelling(scratch: Iterator[Path], features: Features, seed: int, step: int)
         trained("random", pool[: n_steps * step])
 
 
-def growth(scratch: Iterator[Path], features: Features, seed: int) -> None:
-    splits, draws = (
-        features.images["split"].to_numpy(),
-        np.random.default_rng(seed).random(len(features.images)),
-    )
-    for share in (0.1, 1):
-        cache = with_splits(
-            features, next(scratch), np.where(draws < share, splits, UNUSED)
-        ).location
-        for name, work in {
-            "fit-head": lambda cache=cache: pipeline.fit_head(cache, folds=0),
-            "cross-validate": lambda cache=cache: pipeline.cross_validate(cache, folds=2),
-            "evaluate and explain": pipeline.explain,
-        }.items():
-            start = time.perf_counter()
-            work()
-            print(f"{share:.0%}, {name}: {time.perf_counter() - start:.0f} s", flush=True)
-
-
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (errors, labelling, growth)}
+    studies = {study.__name__: study for study in (errors, labelling)}
     if len(sys.argv) < 4 or sys.argv[1] not in studies:
         sys.exit(__doc__)
     source = Features(Path(sys.argv[2]).resolve())

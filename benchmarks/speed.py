@@ -1,4 +1,4 @@
-"""Time each stage beside the baseline, in one run.
+"""Time each stage beside stock PyTorch, in one run. `benchmarks.peer` has the fastest peer.
 
     python -m benchmarks.speed embed [--photos 404] [--backbone NAME] [--size 224]
     python -m benchmarks.speed heads [--classes 101] [--batch-size 64] [--default] [--no-compile]

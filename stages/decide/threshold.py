@@ -125,7 +125,9 @@ def _keep(promise: Promise, model: Model, features: Features, unseen: OutOfFold)
     level, at_least, n_needed = choose(scores, truth, groups, promise.measure, promise.target)
     is_flagged = scores >= level
     return Threshold(
-        promise.name,
+        f"{ANY} finding"
+        if promise.name.casefold() == ANY != classes[0].casefold()
+        else promise.name,
         classes,
         promise.measure,
         promise.target,

@@ -15,7 +15,7 @@ MAX_STRETCH = 16  # A thin strip's long side is reduced to this many working sid
 
 
 def working_copy(source: Source, encoding: Encoding) -> Decoded:
-    decoded = decode_for(source, encoding, max(_working_size(encoding)))
+    decoded = decode_for(source, encoding, max(working_size(encoding)))
     if encoding.ignore:
         decoded = replace(decoded, image=hide(decoded.image, encoding.ignore))
     if (size := _kept_size(decoded.image.size, encoding)) == decoded.image.size:
@@ -23,7 +23,7 @@ def working_copy(source: Source, encoding: Encoding) -> Decoded:
     return replace(decoded, image=decoded.image.resize(size, Image.Resampling.BICUBIC))
 
 
-def _working_size(encoding: Encoding) -> Size:
+def working_size(encoding: Encoding) -> Size:
     """How many pixels a photo needs on each axis for any of its views."""
     scale = TILED_SCALE if encoding.tile else WORKING_SCALE
     return Size(*(round(side * scale) for side in encoding.size))
@@ -31,7 +31,7 @@ def _working_size(encoding: Encoding) -> Size:
 
 def _kept_size(size: tuple[int, int], encoding: Encoding) -> tuple[int, int]:
     """Reduce a picture until one axis has no pixels to spare."""
-    sides = list(zip(size, _working_size(encoding), strict=True))
+    sides = list(zip(size, working_size(encoding), strict=True))
     scale = min(1, max(needed / side for side, needed in sides))
     width, height = (min(round(side * scale), MAX_STRETCH * needed) for side, needed in sides)
     return width, height

@@ -20,6 +20,7 @@ from stages.images import ignore
 from stages.images.encoding import Encoding, Size
 from stages.images.pixels import Picture
 from stages.images.views import CENTRE_CROP
+from stages.images.working import working_size
 from stages.models.model import Model
 from stages.models.network import Pixels, evaluation_view, load_backbone
 from stages.serve.outputs import replacing_own
@@ -128,6 +129,7 @@ def _metadata(model: Model) -> dict[str, str]:
     preprocessing = {
         "pixels": "upright RGB from 0 to 1, not normalised",
         "size": encoding.to_json()["size"],
+        "working_size": working_size(encoding),
         "framing": encoding.framing,
         "short_side": int(min(encoding.size) / CENTRE_CROP) if is_cropped else None,
         "interpolation": "bicubic, antialiased",

@@ -20,7 +20,7 @@ from stages.explanations.reading import CLOSE_CALL, Reading
 
 N_EXAMPLES, N_AT_FIRST = 6, 12  # The second is how many of a list the page shows until asked.
 PANEL, THUMBNAIL, CLOSE_UP = (400, 340), (180, 150), 96
-MOST_EXPLAINED, EXPLAINED_BYTES, THUMBNAIL_BYTES = 300, 9_000_000, 12_000_000
+MOST_EXPLAINED, EXPLAINED_BYTES, THUMBNAIL_BYTES = 208, 9_000_000, 12_000_000
 BATCH = 16
 MOST_MEASURED = 3 * BATCH  # Each costs up to nine passes of the backbone.
 
