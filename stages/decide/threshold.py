@@ -67,7 +67,8 @@ def set_thresholds(run: Path, location: str | None, promises: list[Promise]) -> 
         if promises:
             model.note_if_uncalibrated()
             features, unseen = model.open_features(location), OutOfFold.load(run, model)
-            assert unseen
+            if unseen is None:
+                raise PipelineError(f"{run} has too few photos to hold any out. Add some.")
             thresholds = [_keep(promise, model, features, unseen) for promise in promises]
         save_thresholds(run, thresholds, model.checksum)
     return thresholds

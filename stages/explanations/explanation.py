@@ -177,9 +177,8 @@ class Explainer:
             says = torch.stack([say(label) for label in given]).clamp_min(0)
             each = says / says.amax(1, keepdim=True).clamp_min(1e-6) @ maps[:, numbers].T
         else:
-            each = model.heatmaps(inference, torch.tensor([given], device=model.device).long())[
-                0
-            ].cpu()
+            asked = torch.tensor([given], dtype=torch.long, device=model.device)
+            each = model.heatmaps(inference, asked)[0].cpu()
         rivals = [
             name for name in (versus, *ranked.top_labels) if name and name not in prediction.labels
         ]

@@ -103,7 +103,7 @@ def _fit(feed: Feed, recipe: Recipe, config: FitConfig, run: Path) -> None:
 
 
 def complete_out_of_fold(run: Path, location: str | None, device_name: str | None) -> None:
-    """Give a run its out-of-fold predictions, unless it has them."""
+    """Give a run its out-of-fold predictions, unless it has them or its photos are too few."""
     with folder.claim_trained(run):
         device = choose_device(device_name)
         model = Model.load(run, device, with_thresholds=False)
@@ -118,10 +118,6 @@ def complete_out_of_fold(run: Path, location: str | None, device_name: str | Non
         feed = Feed(features, features.ids("train"), features.training_views, device)
         with own_random_state(device):
             unseen = out_of_fold(feed, model.head.recipe, N_FOLDS, model.card.seed)
-        if not unseen:
-            raise PipelineError(
-                f"{features.location} has too few photos to hold any out. Add some."
-            )
         _keep(unseen, features, model, run)
 
 
@@ -130,10 +126,9 @@ def _how_to_calibrate(
 ) -> tuple[np.ndarray, int]:
     """Images to hold out, and the number of folds. With folds, only validation images are held."""
     val = features.ids("val")
-    # Without a test split, `evaluate` scores on the validation split.
-    val = val[features.labels(features.classes)[val] >= 0][
-        : MAX_HELD_OUT * ("test" in features.manifest.counts)
-    ]
+    if "test" not in features.manifest.counts:  # Then `evaluate` scores on the validation split.
+        val = val[:0]
+    val = val[features.labels(features.classes)[val] >= 0][:MAX_HELD_OUT]
     held_out = val if len(val) else hold_out(features, recipe.holdout, config.seed)
     n_folds = config.folds
     if n_folds is None:
