@@ -29,7 +29,7 @@ speed() {
 in_parallel() {
   local n pids=() arguments
   for arguments; do
-    OMP_NUM_THREADS=2 python -m pytest -q --tb=short -p no:cacheprovider $arguments \
+    OMP_NUM_THREADS=2 python -m pytest -q --tb=short --show-capture=stderr --disable-warnings -p no:cacheprovider $arguments \
       >"$scratch/test${#pids[@]}" 2>&1 &
     pids+=($!)
   done

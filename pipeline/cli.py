@@ -1,5 +1,6 @@
 """The command line."""
 
+import gc
 import os
 import sys
 
@@ -37,3 +38,5 @@ def main() -> None:
         sys.exit(f"Error: {error}")
     except OSError as error:
         sys.exit(f"Error: {error.filename or 'a file'} cannot be used: {error.strerror or error}.")
+    finally:
+        gc.freeze()  # Or Python would search all of PyTorch's objects for garbage as it exits.

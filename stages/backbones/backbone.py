@@ -193,7 +193,7 @@ def _attend_within(model: Any, pixels: Pixels, regions: Regions, n_regions: int)
     tokens = torch.cat([*[tokens[:, :n_prefix]] * n_regions, tokens[:, n_prefix:]], 1)
     firsts = torch.arange(n_regions * n_prefix, device=regions.device) // n_prefix
     owners = torch.cat([firsts.expand(regions.shape[0], -1), regions], 1)[:, None]
-    mask = torch.where(owners[..., None] == owners[..., None, :], 0, -torch.inf).to(tokens.dtype)
+    mask = (owners[..., None] == owners[..., None, :]).to(tokens.dtype).log()
     for block in model.blocks:
         tokens = block(tokens, attn_mask=mask)
     tokens = model.fc_norm(model.norm(tokens)).float()

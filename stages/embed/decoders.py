@@ -1,5 +1,7 @@
 """What a decoding process runs. It starts quickly, because nothing here imports PyTorch."""
 
+import os
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +15,12 @@ from stages.images.working import working_copy
 Sizes = tuple[tuple[int, int], tuple[int, int]]  # Of the decoded pixels, and of the photo.
 
 
+def give_way() -> None:
+    """Decoders fill every core, and must not keep the thread that feeds the device off one."""
+    if sys.platform != "win32":
+        os.nice(5)
+
+
 def decode_photo(path: Path, key: str, encoding: Encoding) -> Decoded:
     try:
         return working_copy(_read_unchanged(path, key), encoding)
@@ -21,13 +29,14 @@ def decode_photo(path: Path, key: str, encoding: Encoding) -> Decoded:
 
 
 def decode_to_file(
-    paths: Sequence[Path], keys: Sequence[str], encoding: Encoding, out: Path
+    paths: Sequence[str], keys: Sequence[str], encoding: Encoding, out: Path
 ) -> list[Sizes]:
     """Write the photos' RGB bytes end to end. A pool's one pipe is too slow to carry them."""
     sizes = []
-    with out.open("wb") as file:
+    out.touch()
+    with out.open("r+b") as file:  # Writing over old bytes is quicker than emptying it first.
         for path, key in zip(paths, keys, strict=True):
-            decoded = decode_photo(path, key, encoding)
+            decoded = decode_photo(Path(path), key, encoding)
             file.write(decoded.image.tobytes())
             sizes.append((decoded.image.size, (decoded.width, decoded.height)))
     return sizes

@@ -70,7 +70,9 @@ class Embedder:
             repays = setup.n_views * cost >= VIEWS_TO_REPAY_COMPILING
             self._backbone.speed_up(compile=repays and can_compile(device))
         self._loader = Loader(
-            self._encoding, device.type != "cpu" and setup.n_views >= VIEWS_TO_REPAY_PROCESSES
+            self._encoding,
+            device,
+            in_processes=device.type != "cpu" and setup.n_views >= VIEWS_TO_REPAY_PROCESSES,
         )
         # On a CPU, a core to each batch is faster than all cores on each operation.
         self._device_threads = single_core_threads(

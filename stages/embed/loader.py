@@ -4,54 +4,48 @@ Threads spend most of their time queueing for Python's lock, and cannot feed a G
 """
 
 import multiprocessing
-import uuid
-from collections.abc import Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+import threading
+from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import torch
 from joblib import cpu_count
 from joblib.externals import loky
 
 from cache.errors import PipelineError
-from stages.embed.decoders import Sizes, decode_photo, decode_to_file
+from stages.embed.decoders import decode_photo, decode_to_file, give_way
 from stages.images.encoding import Encoding
-from stages.images.pixels import Picture
+from stages.images.pixels import Packed, Picture
 
 MAX_DECODERS = 16
 SHARES_PER_BATCH = 8
 IDLE_SECONDS = 20  # After this a process ends, even if its parent was killed.
+DECODER_ENV = {"OMP_NUM_THREADS": "1", "PILLOW_BLOCKS_MAX": "4"}  # Pillow then reuses its memory.
 
 
 class Loader:
-    def __init__(self, encoding: Encoding, in_processes: bool) -> None:
-        self._encoding, self._resources = encoding, ExitStack()
+    def __init__(self, encoding: Encoding, device: torch.device, in_processes: bool) -> None:
+        self._encoding, self._device, self._resources = encoding, device, ExitStack()
         self._scratch: Path | None = None
         n_decoders = min(MAX_DECODERS, cpu_count())
         if in_processes and not multiprocessing.current_process().daemon:  # It may have none.
             self._scratch = Path(self._resources.enter_context(TemporaryDirectory()))
             # Unlike the standard library's, these need no `__main__` guard in the user's script.
             self._pool = loky.ProcessPoolExecutor(
-                n_decoders, timeout=IDLE_SECONDS, env={"OMP_NUM_THREADS": "1"}
+                n_decoders, timeout=IDLE_SECONDS, env=DECODER_ENV, initializer=give_way
             )
         else:
             self._pool = ThreadPoolExecutor(n_decoders)
         self._resources.enter_context(self._pool)
 
-    def load(self, paths: Sequence[Path], keys: Sequence[str]) -> list[Picture]:
+    def load(self, paths: Sequence[Path], keys: Sequence[str]) -> Packed:
         if self._scratch is None:
-            return list(self._pool.map(self.load_plainly, paths, keys))
-        step = -(-len(keys) // SHARES_PER_BATCH)
+            return Packed.of(list(self._pool.map(self.load_plainly, paths, keys)), self._device)
         try:
-            shares = {}
-            for rows in (slice(start, start + step) for start in range(0, len(keys), step)):
-                file = self._scratch / uuid.uuid4().hex
-                arguments = paths[rows], keys[rows], self._encoding, file
-                shares[file] = self._pool.submit(decode_to_file, *arguments)
-            return [p for file, share in shares.items() for p in _collect(file, share.result())]
+            return self._through_files(self._scratch, paths, keys)
         except (BrokenExecutor, OSError) as error:
             raise PipelineError(
                 f"A decoding process failed ({type(error).__name__}). Free some memory, and some "
@@ -64,12 +58,23 @@ class Loader:
     def close(self) -> None:
         self._resources.close()
 
-
-def _collect(file: Path, sizes: Sequence[Sizes]) -> Iterator[Picture]:
-    data, start = np.fromfile(file, np.uint8), 0
-    file.unlink()
-    for (width, height), size in sizes:
-        stop = start + 3 * width * height
-        pixels = data[start:stop].reshape(height, width, 3).transpose(2, 0, 1)
-        yield Picture(torch.from_numpy(pixels), size)
-        start = stop
+    def _through_files(self, folder: Path, paths: Sequence[Path], keys: Sequence[str]) -> Packed:
+        """Each thread reuses its own few files, which therefore stay in memory."""
+        step, names = -(-len(keys) // SHARES_PER_BATCH), [str(path) for path in paths]
+        files = {at: folder / f"{threading.get_ident()}-{at}" for at in range(0, len(keys), step)}
+        shares = [
+            self._pool.submit(
+                decode_to_file, names[at : at + step], keys[at : at + step], self._encoding, file
+            )
+            for at, file in files.items()
+        ]
+        wait(shares)  # Even if one fails, none may still be writing when its file is next used.
+        shapes, sizes = zip(*(photo for share in shares for photo in share.result()), strict=True)
+        packed = Packed.empty(shapes, sizes, self._device)
+        data, edges = packed.data.numpy(), packed.edges
+        for at, file in files.items():
+            place = data[edges[at] : edges[min(at + step, len(keys))]]
+            with file.open("rb") as reader:
+                if reader.readinto(place.data) < len(place):
+                    raise OSError(f"{file} was cut short")
+        return packed

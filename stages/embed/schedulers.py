@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 # Enough that some task is always on the device, while the others decode, check and write.
-TASKS_IN_FLIGHT = {"cpu": 3, "mps": 3, "cuda": 6}
+TASKS_IN_FLIGHT = {"cpu": 3, "mps": 3, "cuda": 8}
 CONNECT_SECONDS = 15
 DAEMON = "DASK_DISTRIBUTED__WORKER__DAEMON"
 

@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 import torch
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, Int, UInt8
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -38,24 +39,48 @@ class Picture:
         return cls(pixels, (decoded.width, decoded.height))
 
 
-class PhotoBatch:
-    """Photos on the device, padded to a few shapes. Resampling never reads the padding."""
+@dataclass(frozen=True)
+class Packed:
+    """Photos' RGB bytes, end to end: one copy takes them all to a device."""
 
-    def __init__(self, pictures: Sequence[Picture], device: torch.device) -> None:
-        self.sizes, self._device = np.array([picture.size for picture in pictures]), device
-        shapes = np.array([picture.pixels.shape[:0:-1] for picture in pictures])
-        self._lengths, self._canvases = self._tensor(shapes), []
-        for rows in _sharing_a_canvas(shapes.tolist()):
-            width, height = shapes[rows].max(0)
-            canvas = torch.empty(
-                (len(shapes[rows]), height, width, 3),
-                dtype=torch.uint8,
-                pin_memory=device.type == "cuda",
-            )
-            for place, picture in zip(canvas.numpy(), pictures[rows], strict=True):
-                pixels = picture.pixels.numpy().transpose(1, 2, 0)
-                place[: pixels.shape[0], : pixels.shape[1]] = pixels
-            self._canvases.append((rows, upload(canvas, device)))
+    data: UInt8[Tensor, " byte"]  # With a row to spare at the end.
+    shapes: Int[np.ndarray, "batch 2"]  # The width and height of each photo's pixels.
+    sizes: Int[np.ndarray, "batch 2"]  # As in `Picture`.
+    edges: Int[np.ndarray, " batch+1"]  # Where each photo's bytes start, and the last one's end.
+
+    @classmethod
+    def empty(cls, shapes: ArrayLike, sizes: ArrayLike, device: torch.device) -> Self:
+        """On the host, in the memory that suits `device`."""
+        shapes = np.array(shapes, np.int64)
+        edges = np.append(0, 3 * shapes.prod(1).cumsum())
+        n_bytes = int(edges[-1] + 3 * shapes[:, 0].max())
+        data = torch.empty(n_bytes, dtype=torch.uint8, pin_memory=device.type == "cuda")
+        return cls(data, shapes, np.array(sizes), edges)
+
+    @classmethod
+    def of(cls, pictures: Sequence[Picture], device: torch.device) -> Self:
+        shapes = [picture.pixels.shape[:0:-1] for picture in pictures]
+        packed = cls.empty(shapes, [picture.size for picture in pictures], device)
+        flat = [picture.pixels.numpy().transpose(1, 2, 0).ravel() for picture in pictures]
+        np.concatenate(flat, out=packed.data.numpy()[: packed.edges[-1]])
+        return packed
+
+
+class PhotoBatch:
+    """Photos on the device, padded to a few shapes. Resampling gives the padding no weight."""
+
+    def __init__(self, photos: Packed | Sequence[Picture], device: torch.device) -> None:
+        packed = photos if isinstance(photos, Packed) else Packed.of(photos, device)
+        self.sizes, self._device = packed.sizes, device
+        self._lengths, self._canvases = self._tensor(packed.shapes), []
+        data = upload(packed.data, device)
+        for rows in _sharing_a_canvas(packed.shapes.tolist()):
+            widths, heights = packed.shapes[rows].T[..., None]
+            lines = np.arange(heights.max()).clip(max=heights - 1)
+            starts = torch.from_numpy(packed.edges[rows, None] + 3 * widths * lines)
+            windows = data.unfold(0, 3 * int(widths.max()), 1)  # One from each byte on.
+            canvas = windows[starts.to(device, non_blocking=device.type == "cuda")]
+            self._canvases.append((rows, canvas.unflatten(2, (-1, 3))))
 
     def render(
         self, plan: ViewPlan, size: Size, fill: Float[Tensor, "3 1 1"]

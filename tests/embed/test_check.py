@@ -56,7 +56,7 @@ def test_wrong_tokens_are_neither_committed_nor_kept(embed, spoil, monkeypatch):
 def test_photos_that_are_overwritten_on_the_device_are_caught(embed, monkeypatch):
     def overwritten(pictures, device):
         photos = PhotoBatch(pictures, device)
-        for _, canvas in photos._canvases if len(pictures) > 1 else ():
+        for _, canvas in photos._canvases if len(photos.sizes) > 1 else ():
             canvas[:, :40] = 255
         return photos
 

@@ -17,10 +17,13 @@ def test_a_loader_gives_the_plain_decoders_pictures_in_order(tiny_photos, tmp_pa
     tiny.draw_photo("red", 0).convert("L").resize((400, 300)).save(tmp_path / "large.png")
     paths = [tmp_path / "large.png", *sorted(tiny_photos.rglob("*.jpg"))[:18]]
     keys = [content_hash(path.read_bytes()) for path in paths]
-    with closing(Loader(tiny.encoding(), in_processes)) as loader:
-        for path, found in zip(paths, loader.load(paths, keys), strict=True):
-            plain = Picture.load(path, tiny.encoding())
-            assert found.size == plain.size and torch.equal(found.pixels, plain.pixels)
+    with closing(Loader(tiny.encoding(), torch.device("cpu"), in_processes)) as loader:
+        for rows in (slice(None), slice(3, 0, -1)):  # The second is written over the first.
+            found = loader.load(paths[rows], keys[rows])
+            plain = [Picture.load(path, tiny.encoding()) for path in paths[rows]]
+            assert found.sizes.tolist() == [list(picture.size) for picture in plain]
+            expected = torch.cat([picture.pixels.permute(1, 2, 0).flatten() for picture in plain])
+            assert found.data[: found.edges[-1]].equal(expected)
         with pytest.raises(PipelineError, match=r"large\.png changed or went missing"):
             loader.load(paths[:1], keys[1:2])
 

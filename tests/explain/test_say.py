@@ -21,9 +21,8 @@ def test_a_say_is_what_hiding_the_part_costs(tiny_run):
     view, answer = network.view([why.framed.picture])[0], classifier.classes.index("red")
     assert 1 < len(why.parts) < 10
     for part in why.parts:
-        hidden = keep_patches(
-            view, ~won[None, :, part.number - 1], why.framed.grid, network.backbone.mean
-        )
+        kept = ~won[None, :, part.number - 1].to(view.device)
+        hidden = keep_patches(view, kept, why.framed.grid, network.backbone.mean)
         left = network.judge(hidden).probabilities[0, answer]
         fall = torch.tensor(why.prediction.confidence).logit() - left.logit()
         assert part.say == pytest.approx(float(fall), abs=0.01)

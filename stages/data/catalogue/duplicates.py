@@ -6,6 +6,7 @@ with its nearest neighbour from another cluster.
 """
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from stages.data.catalogue.signature import SIGNATURE_BYTES, same_shot, sketch
 
 N_ROUNDS = 32
 N_PLANES = 24
-PHOTOS_PER_BLOCK = 256
+PHOTOS_PER_BLOCK, BLOCKS_PER_TASK = 256, 8
 MIN_COSINE = 0.8
 BATCH = 4096
 
@@ -58,14 +59,19 @@ def _neighbours(
     """Pairs of a sketch and the nearest in its block that is from another cluster, if close."""
     planes = rng.standard_normal((sketches.shape[1], N_PLANES), np.float32)
     order = np.argsort((sketches @ planes > 0) @ 2 ** np.arange(N_PLANES), kind="stable")
-    pairs = []
-    for block in _batches(order, PHOTOS_PER_BLOCK):
-        cosine = sketches[block] @ sketches[block].T
-        cosine[cluster[block, None] == cluster[block]] = 0
-        nearest = cosine.argmax(axis=1)
-        is_close = cosine[np.arange(len(block)), nearest] > min_cosine
-        pairs.append(np.column_stack([block, block[nearest]])[is_close])
-    return np.concatenate(pairs)
+    # The last block is filled with copies of its last photo, which find only what that one does.
+    size = min(PHOTOS_PER_BLOCK, len(order))
+    blocks = np.pad(order, (0, -len(order) % size), "edge").reshape(-1, size)
+
+    def pairs_within(blocks: np.ndarray) -> np.ndarray:
+        cosine = sketches[blocks] @ sketches[blocks].mT
+        cosine[cluster[blocks, None] == cluster[blocks[:, None]]] = 0
+        nearest = cosine.argmax(axis=2)
+        is_close = np.take_along_axis(cosine, nearest[..., None], 2)[..., 0] > min_cosine
+        return np.stack([blocks, np.take_along_axis(blocks, nearest, 1)], 2)[is_close]
+
+    with ThreadPoolExecutor() as pool:
+        return np.concatenate(list(pool.map(pairs_within, _batches(blocks, BLOCKS_PER_TASK))))
 
 
 def _batches(items: np.ndarray, size: int) -> Iterator[np.ndarray]:

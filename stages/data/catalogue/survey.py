@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from stages.console import progress
 from stages.data.catalogue.inspector import Inspector
@@ -38,7 +39,7 @@ SCHEMA = pa.schema(
     }
 )
 PHOTOS_PER_CHECKPOINT = 100_000
-MIN_PHOTOS_FOR_PROCESSES = 4_000
+MIN_PHOTOS_FOR_PROCESSES, PHOTOS_PER_TASK = 4_000, 128
 LARGE_FILE_BYTES = 1_000_000
 
 
@@ -99,7 +100,8 @@ def _extended(table: pa.Table, rows: list[dict[str, Any]]) -> pa.Table:
 
 
 def _with_clusters(table: pa.Table, labels: list[str | None]) -> pa.Table:
-    found = shots(stacked(table["signature"].to_pylist()), labels)
+    with threadpool_limits(1):  # Its many small products are shared among threads of its own.
+        found = shots(stacked(table["signature"].to_pylist()), labels)
     return pa.table(
         [*table.drop_columns(["label", "cluster"]).columns, labels, found], schema=SCHEMA
     )
@@ -129,9 +131,12 @@ def _inspect_all(
     large = [file for file in files if file.n_bytes >= LARGE_FILE_BYTES]
     for_small = "processes" if len(small) >= MIN_PHOTOS_FOR_PROCESSES else "threads"
     with progress("Checking photos", len(files), "photos") as advance:
-        for batch, workers in ((small, for_small), (large, "threads")):
-            parallel = Parallel(n_jobs=-1, prefer=workers, return_as="generator")
-            results = parallel(delayed(inspector.inspect)(file.photo) for file in batch)
-            for result in zip(batch, results, strict=True):
-                advance(1)
-                yield result
+        for group, workers in ((small, for_small), (large, "threads")):
+            step = PHOTOS_PER_TASK if workers == "processes" else 1
+            tasks = [group[start : start + step] for start in range(0, len(group), step)]
+            parallel = Parallel(n_jobs=-1, prefer=workers, return_as="generator", batch_size=1)
+            inspect = delayed(inspector.inspect_each)
+            results = parallel(inspect([file.photo for file in task]) for task in tasks)
+            for task, found in zip(tasks, results, strict=True):
+                advance(len(task))
+                yield from zip(task, found, strict=True)
