@@ -7,7 +7,16 @@ from PIL import Image, ImageDraw
 from cache.errors import PipelineError
 from stages.data.datasets.masks import read_mask
 from stages.data.datasets.model import IGNORE
-from tests.data.photos import blot, encoded, listed, mask_files, write, write_masks, write_photos
+from tests.data.photos import (
+    blot,
+    catalogued,
+    encoded,
+    listed,
+    mask_files,
+    write,
+    write_masks,
+    write_photos,
+)
 
 SHAPE = np.zeros((48, 64), np.uint8)
 SHAPE[9:30, 13:41] = 1
@@ -135,6 +144,40 @@ def test_255_is_undecided_beside_numbered_objects(mode):
     ImageDraw.Draw(image).point((0, 0), 255)
     values = read_mask(io.BytesIO(encoded(image, "PNG")))
     assert values[0, 0] == IGNORE and np.array_equal(values[1:], SHAPE[1:])
+
+
+def with_masks(root, masks):
+    """A twin folder of masks, from a list of arrays for each class."""
+    files = {f"{c}/{n}.png": mask for c in masks for n, mask in enumerate(masks[c])}
+    write_photos(root / "images", files)
+    write(root / "masks", {path: encoded(Image.fromarray(m), "PNG") for path, m in files.items()})
+    return root
+
+
+BLACK, WHITE, SPOT, HOLE = SHAPE * 0, SHAPE * 0 + 255, SHAPE * 255, (1 - SHAPE) * 255
+
+
+@pytest.mark.parametrize("well", [[HOLE] * 2, [WHITE] * 12], ids=["findings", "mostly clean"])
+def test_masks_drawn_black_on_white_are_refused(load, root, well):
+    dataset = load(with_masks(root, {"ill": [HOLE] * 3, "well": well}))
+    with pytest.raises(PipelineError, match=r"black on white.*ill/0\.png.*invert the masks"):
+        catalogued(dataset, is_own=True)
+
+
+@pytest.mark.parametrize(
+    ("ill", "well"),
+    [
+        ([WHITE] * 3, [WHITE] * 3),
+        ([WHITE] * 3, [BLACK] * 3),
+        ([WHITE, WHITE, HOLE], [WHITE] * 3),
+        ([SPOT, SPOT, HOLE], [WHITE] * 3),
+        ([HOLE // 255] * 3, [HOLE // 255] * 3),
+    ],
+    ids=["all tissue", "all or nothing", "one hole", "one large finding", "holes as 0 and 1"],
+)
+def test_masks_that_really_cover_the_frame_are_kept(load, root, ill, well):
+    dataset = load(with_masks(root, {"ill": ill, "well": well}))
+    assert len(catalogued(dataset, is_own=True).annotations) == 6
 
 
 def test_a_mask_with_no_zero_is_not_read_as_all_object():

@@ -1,16 +1,24 @@
 """A photo's masks, as small PNG files that span the upright photo."""
 
 import io
+from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 from PIL import Image
 
+from cache.errors import PipelineError
+from stages.console import some
+from stages.data.datasets.masks import could_be_inverted
 from stages.data.datasets.model import OBJECT, Mask, Photo
 from stages.images.decode import SIDEWAYS, Decoded, upright
 
 MASK_KINDS = ("mask", "part_mask")
 PUBLISHED_SIDE = 256  # The published sets outline one large object.
 OWN_SIDE = 1024
+N_CHECKED = 100  # About so many masks, shared among the classes, are checked for inversion.
+MOST_OF_BORDER = 0.75
 
 
 def masks_of(photo: Photo) -> dict[str, Mask]:
@@ -39,11 +47,46 @@ def own_mask(mask: Mask, photo: Decoded) -> bytes:
     return _png(_shrunk(image))
 
 
+def refuse_inverted_masks(photos: Sequence[Photo], pngs: pa.ChunkedArray) -> None:
+    """Refuse a data set in which most masks mark the frame's border and leave a hole inside it.
+
+    A class whose masks all fill the frame is not counted: it may be all object, or the clean class
+    drawn on white. `pngs` has each photo's mask, or null.
+    """
+    by_class = defaultdict(list)
+    for id in np.flatnonzero(pngs.is_valid().to_numpy()).tolist():
+        by_class[photos[id].labels].append(id)
+    n_counted, suspects = 0, []
+    for ids in by_class.values():
+        sample = ids[:: max(1, len(ids) * len(by_class) // N_CHECKED)]
+        marked = {id: np.asarray(Image.open(io.BytesIO(pngs[id].as_py()))) for id in sample}
+        if not all(values.all() for values in marked.values()):
+            n_counted += len(sample)
+            suspects += [masks_of(photos[id])["mask"] for id in sample if _surrounds(marked[id])]
+    if len(suspects) <= n_counted / 2:
+        return
+    inverted = [str(mask.file) for mask in suspects if could_be_inverted(mask)]
+    if len(inverted) > n_counted / 2:
+        raise PipelineError(
+            f"The masks seem to be drawn black on white: {len(inverted):,} of the {n_counted:,} "
+            f"that were checked are white along most of the border: {some(inverted, 3)}. "
+            "White is read as the finding, so invert the masks. If the finding really is the white "
+            "part, save them with the values 0 and 1, which are taken as they are."
+        )
+
+
 def is_placed_by_guess(width: int, height: int, orientation: int) -> bool:
     """Whether a photo is turned in a way that its mask's shape does not show."""
     return orientation != 1 and (
         orientation not in SIDEWAYS or _has_shape((height, width), (width, height))
     )
+
+
+def _surrounds(values: np.ndarray) -> bool:
+    """Whether a mask marks most of the frame's border, but not the whole frame."""
+    is_object = values == OBJECT
+    border = np.concatenate([is_object[0], is_object[-1], is_object[:, 0], is_object[:, -1]])
+    return bool(border.mean() > MOST_OF_BORDER and not is_object.all())
 
 
 def _has_shape(size: tuple[int, ...], other: tuple[int, ...]) -> bool:

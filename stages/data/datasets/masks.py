@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from stages.data.datasets.model import BACKGROUND, IGNORE, OBJECT
+from stages.data.datasets.model import BACKGROUND, IGNORE, OBJECT, Mask
 
 NEARLY_BLACK = 32
 MAX_FLAT_LEVELS = 16  # A mask with more has soft edges or compression noise.
@@ -30,14 +30,21 @@ def read_mask(file: Path) -> np.ndarray:
 def looks_like_mask(file: Path) -> bool:
     """Whether a picture is flat shapes on black, give or take their edges."""
     try:
-        levels = _levels(_upright(file))
+        levels = _levels(image := _upright(file))
     except (OSError, ValueError, Image.DecompressionBombError):
         return False
+    if levels.min() == 255 and image.getcolors(1):
+        return True  # Plain white: all object, or a clean photo's mask that was drawn on white.
     peak = float(levels.max())
     is_dark, is_bright = levels <= peak / 10, levels >= peak * 0.9
     if len(np.unique(levels)) <= MAX_FLAT_LEVELS:
         return bool(is_dark.any() or peak <= MAX_FLAT_LEVELS)
     return bool(is_dark.any() and (is_dark | is_bright).mean() > 0.9)
+
+
+def could_be_inverted(mask: Mask) -> bool:
+    """Whether only brightness says which part is the object, unlike outlines or numbers."""
+    return mask.read is read_mask and bool(_levels(_upright(mask.file)).max() > NEARLY_BLACK)
 
 
 def _upright(file: Path) -> Image.Image:
