@@ -41,7 +41,7 @@ class Check(NamedTuple):
     trait: str
     rate: Rate  # The cross-validated accuracy from this trait alone.
     gives_away: bool
-    classes: list[str]  # Those that it singles out, if it does not tell the classes in general.
+    classes: list[str]  # The classes that it picks out, if it gives away only some.
 
     def __str__(self) -> str:
         start = f"The photos' {TRAITS[self.trait]} alone"

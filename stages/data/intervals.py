@@ -1,6 +1,6 @@
 """95% intervals that allow for groups, whose photos tend to be right or wrong together.
 
-Each is Clopper and Pearson's, for the number of independent photos that the sample is worth.
+Each is a Clopper-Pearson interval on the effective sample size.
 """
 
 from typing import NamedTuple
@@ -31,7 +31,7 @@ def proportion(
 def auroc(
     scores: Float[np.ndarray, " photo"], truth: Bool[np.ndarray, " photo"], groups: Groups
 ) -> Estimate | None:
-    """Its variance is DeLong's, summed within groups as Obuchowski does."""
+    """The area under the ROC curve, with DeLong's variance summed within groups (Obuchowski)."""
     if truth.all() or not truth.any():
         return None
     wins, losses = (
@@ -46,7 +46,7 @@ def auroc(
     least = min(effective_size(truth[side], groups[side]) for side in (truth, ~truth))
     is_one_group = (groups == groups[0]).all()
     variance = np.square(influence if is_one_group else np.bincount(groups, influence)).sum()
-    # Few errors say little of their spread, so one more photo is taken to be wholly misplaced.
+    # With few errors the variance comes out too low, so add one wrongly ranked photo.
     size = (value * (1 - value) + 1 / least) / (variance + 1 / least**2)
     return _exact(value, size, TAIL)
 
@@ -62,9 +62,10 @@ def placements(
 
 
 def effective_size(outcomes: Bool[np.ndarray, " photo"], groups: Groups) -> float:
-    """Where all are of one group, the result is of that group alone, and each photo counts.
+    """How many independent photos would give the same precision as these grouped ones.
 
-    Rare outcomes say little of how they cluster. One more is assumed that takes its whole group.
+    If there is only one group, every photo counts. A rare outcome gives a poor estimate of the
+    correlation within groups, so the estimate is pulled towards 1 by one extra observation.
     """
     counts, n_photos = np.bincount(groups), len(outcomes)
     mates = np.square(counts).sum() / n_photos - 1

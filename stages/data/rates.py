@@ -37,7 +37,7 @@ class Rate:
 
     @cached_property
     def interval(self) -> tuple[float, float]:
-        """Wilson's, which stays honest at 0% and 100%."""
+        """Wilson's interval, which keeps a width at 0% and 100%."""
         from scipy.stats import binomtest
 
         low, high = binomtest(self.hits, self.n_trials).proportion_ci(CONFIDENCE, "wilson")
@@ -45,7 +45,7 @@ class Rate:
 
     @property
     def skill(self) -> float:
-        """The share of the way from chance to always. For an accuracy, it is Cohen's kappa."""
+        """The rate rescaled so that chance is 0 and 100% is 1. For accuracy: Cohen's kappa."""
         return self._as_skill(self.value)
 
     @property

@@ -43,7 +43,7 @@ class Truth:
         return at, torch.tensor(values).reshape(len(at), -1 if at else 0, 2) * 2 - 1
 
     def boxes(self, ids: np.ndarray) -> dict[int, Float[Tensor, "box corner 2"]]:
-        """By position in `ids`."""
+        """Each image's boxes, keyed by its position in `ids`."""
         at, values = self.get("box", ids)
         return {
             n: torch.tensor(box).view(-1, 2, 2) * 2 - 1 for n, box in zip(at, values, strict=True)

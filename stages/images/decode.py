@@ -18,7 +18,6 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from stages.images import dicom, jpeg, tiff
 from stages.images.decode_options import VERSION_1, DecodeOptions
-from stages.images.encoding import Encoding
 from stages.images.errors import Unreadable
 from stages.images.raster import Raster, check_page
 from stages.images.scaling import Extent
@@ -53,9 +52,9 @@ class Decoded:
     image: Image.Image
     width: int
     height: int
-    orientation: int  # As EXIF numbers the turn that made it upright.
-    extent: Extent | None = None  # Of its values, if the pixel range has a say in them.
-    is_ordinary: bool = True  # Whether every pixel range, version 1's too, gives this picture.
+    orientation: int  # The EXIF orientation that was applied to make it upright.
+    extent: Extent | None = None  # The span of its values, if the pixel range scales them.
+    is_ordinary: bool = True  # Whether it looks the same under every pixel range.
     n_pages: int = 1
     n_unused_bands: int = 0
     is_cut_short: bool = False
@@ -104,11 +103,6 @@ def decode(
         return decoder.file(held.enter_context(file))
 
 
-def decode_for(source: Source, encoding: Encoding, short_side: int) -> Decoded:
-    """Decode a photo as a cache or a model with this encoding sees it."""
-    return decode(source, short_side, encoding.decoding)
-
-
 def has_photo_content(path: Path) -> bool:
     """Whether a file's header is a photo's, whatever its name and whether or not it decodes."""
     _configure_libraries()
@@ -137,7 +131,7 @@ def _configure_libraries() -> None:
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
     warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
     warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\.")
-    for library in ("pydicom", "tifffile", "imagecodecs"):  # What matters becomes an `Unreadable`.
+    for library in ("pydicom", "tifffile", "imagecodecs"):  # Real faults raise `Unreadable`.
         logging.getLogger(library).addHandler(logging.NullHandler())
 
 
@@ -157,7 +151,6 @@ def _as_unreadable() -> Iterator[None]:
 
 
 def _open(file: IO[bytes]) -> Image.Image:
-    _configure_libraries()
     return Image.open(file, formats=FORMATS)
 
 
@@ -215,7 +208,7 @@ class _Decoder:
     def _page(self, file: IO[bytes]) -> Decoded:
         image = self.held.enter_context(_open(file))
         size, is_jpeg = image.size, isinstance(image, JpegImageFile)
-        n_pages = 1 if is_jpeg else getattr(image, "n_frames", 1)  # A JPEG's others are previews.
+        n_pages = 1 if is_jpeg else getattr(image, "n_frames", 1)  # A JPEG's extras are previews.
         check_page(self.decoding.page, n_pages)
         if is_jpeg:
             image.draft(None, _reduced(size, self.short_side))

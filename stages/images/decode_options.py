@@ -10,7 +10,7 @@ from stages.images.scaling import Extent, Range, own_range, version_1_range
 # The pixel ranges that are not LOW:HIGH.
 PER_FILE = "per-file"  # Each deep photo is scaled by the bit depth that it seems to have.
 UNUSED = "8-bit"  # The same, for a data set that has only ordinary photos.
-VERSION_1 = "version-1"  # Of caches and models that record none.
+VERSION_1 = "version-1"  # For caches and models of format version 1, which record no range.
 NAMED_RANGES = (PER_FILE, UNUSED, VERSION_1)
 
 
@@ -26,7 +26,7 @@ class DecodeOptions:
 
     @property
     def selection(self) -> str:
-        """The page and bands in a word, which is empty for the usual ones."""
+        """The page and bands as text for a cache key. It is empty for the defaults."""
         return "" if (self.page, self.bands) == (1, None) else f"{self.page}{self.bands}"
 
     def range_for(self, values: np.ndarray, extent: Extent) -> Range:

@@ -1,4 +1,4 @@
-"""Read a DICOM file's picture as a viewer shows it, by PS3.3 C.11. Nothing else leaves the file."""
+"""Read a DICOM file's picture as a viewer shows it, by PS3.3 C.11. No metadata is passed on."""
 
 from dataclasses import replace
 from typing import IO, TYPE_CHECKING
@@ -22,7 +22,7 @@ def is_dicom(head: bytes) -> bool:
 
 
 def holds_picture(file: IO[bytes]) -> bool:
-    """Reports, plans and directories do not."""
+    """Whether it has a picture. DICOM reports, plans and directories have none."""
     from pydicom import dcmread
 
     return "Rows" in dcmread(file, stop_before_pixels=True, force=True, specific_tags=["Rows"])

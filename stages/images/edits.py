@@ -22,7 +22,7 @@ def keep_patches(
 def blend_patches(
     pixels: Pixels, kept: Bool[Tensor, "batch patch"], grid: Grid, fill: Fill
 ) -> Pixels:
-    """The same, with the fill shaded to meet what is kept without a seam."""
+    """As `keep_patches`, with the fill shaded to meet the kept patches without a seam."""
     known = keep_patches(torch.ones_like(pixels), kept, grid, pixels.new_zeros(()))
     shaded = (fill + _spread((pixels - fill) * known, known)).clamp(0, 1)
     return keep_patches(pixels, kept, grid, shaded)
@@ -35,6 +35,6 @@ def _spread(weighted: Pixels, known: Pixels) -> Pixels:
         return weighted
     window = [min(2, side) for side in size]
     halved, halved_known = (F.avg_pool2d(x, window, ceil_mode=True) for x in (weighted, known))
-    gain = 1 / halved_known.clamp_min(0.25)  # One known pixel in four will do: the nearest count.
+    gain = 1 / halved_known.clamp_min(0.25)  # One known pixel of the four makes a cell known.
     coarse = _spread(halved * gain, halved_known * gain)
     return weighted + (1 - known) * F.interpolate(coarse, size, mode="bilinear")

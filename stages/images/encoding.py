@@ -23,7 +23,7 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class Encoding:
-    """A cache and its models record it."""
+    """The backbone and preprocessing, as a cache and its models record them."""
 
     backbone: str
     weights: str  # The file's hash.
@@ -42,7 +42,7 @@ class Encoding:
     attention_pool: bool = False  # Without a class token, use this in place of the patches' mean.
     token_norm: bool = False  # Standardise each token, for a backbone that has no final norm.
     ignore: str | None = None  # A mask of what to hide in every photo, as a PNG in base64.
-    gate: str | None = None  # The rule that picks the patches of a second pass, likewise packed.
+    gate: str | None = None  # The rule that picks a second pass's patches, packed as text.
 
     @property
     def decoding(self) -> DecodeOptions:
@@ -53,7 +53,7 @@ class Encoding:
         return replace(self, pixel_range=decoding.pixel_range, page=decoding.page, bands=bands)
 
     def differs_from(self, other: Self) -> str | None:
-        """The first field that makes the other's tokens of another kind."""
+        """The first field that differs, apart from those that belong to the data set."""
         names = (name for name in vars(self) if name not in _OF_THE_DATA_SET)
         return next((name for name in names if getattr(self, name) != getattr(other, name)), None)
 

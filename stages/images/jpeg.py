@@ -1,4 +1,4 @@
-"""What Pillow does not say of a JPEG. Section numbers are those of ITU-T T.81."""
+"""Judge JPEG files that were cut short. Section numbers are those of ITU-T T.81."""
 
 import io
 import re

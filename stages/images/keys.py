@@ -14,7 +14,7 @@ def is_key_of(key: str, data: bytes) -> bool:
 
 
 def key_of(hash: str, decoding: str) -> str:
-    """A photo that is read in a way of its own gets a key of its own, so tokens are never mixed."""
+    """Add any special decoding to the key, so that two readings of a photo never share tokens."""
     if not decoding:
         return hash
     return hash[:CONTENT_DIGITS] + xxhash.xxh3_64_hexdigest(f"{hash} {decoding}".encode())

@@ -11,7 +11,7 @@ from stages.images.decode_options import DecodeOptions
 from stages.images.errors import Unreadable
 from stages.images.scaling import Extent, Range
 
-# A reader calls it with a photo's pixels and the bytes of each, before it decodes them.
+# Reserves memory before decoding. It takes the number of pixels and the bytes for each.
 Reserve = Callable[[int, int], None]
 
 
@@ -27,7 +27,7 @@ class Raster:
         return self.values.shape[2] - len(set(self._bands(decoding))) - self._uses_alpha(decoding)
 
     def picture(self, decoding: DecodeOptions) -> tuple[Image.Image, Extent | None]:
-        """Also return the values' extent, if the pixel range has a say in them."""
+        """The 8-bit picture, and the span of the values if the pixel range scaled them."""
         values, extent = self.values[..., self._bands(decoding)], None
         if values.dtype != np.uint8:
             extent = Extent.of(values)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 HALF_OF_16_BITS = 2**15  # Some instruments store their zero here.
-OVERSHOOT = 1 / 32  # Of a range: too little to be worth a wider one.
+OVERSHOOT = 1 / 32  # Values may pass a range by this share of it before it is widened.
 ROWS_AT_ONCE = 256
 
 
@@ -42,7 +42,7 @@ class Range(NamedTuple):
 
 
 class Extent(NamedTuple):
-    """The values that a photo holds."""
+    """The lowest and highest values in a photo."""
 
     low: float
     high: float
@@ -88,7 +88,7 @@ def own_range(extent: Extent) -> Range:
 
 
 def version_1_range(values: np.ndarray) -> Range:
-    """What released models saw: integers span 16 bits and floats 0 to 1, unless they run higher."""
+    """Format version 1: integers span 16 bits and floats 0 to 1, unless they run higher."""
     highest = float(values.max(initial=0, where=np.isfinite(values)))
     return Range(0, max(1 if values.dtype.kind == "f" else 65535, highest))
 

@@ -4,18 +4,18 @@ from dataclasses import replace
 
 from PIL import Image
 
-from stages.images.decode import Decoded, Source, decode_for
+from stages.images.decode import Decoded, Source, decode
 from stages.images.encoding import Encoding, Size
 from stages.images.ignore import hide
 from stages.images.views import MIN_AREA, WIDEST_ASPECT
 
-WORKING_SCALE = 512 / 224  # Photos are first reduced to this many views a side.
+WORKING_SCALE = 512 / 224  # Photos are first reduced to this multiple of the view's size.
 TILED_SCALE = (WIDEST_ASPECT / MIN_AREA) ** 0.5  # Just enough for the narrowest random crop.
-MAX_STRETCH = 16  # A thin strip's long side is reduced to this many working sides.
+MAX_STRETCH = 16  # A thin photo's long side is at most this multiple of the working size.
 
 
 def working_copy(source: Source, encoding: Encoding) -> Decoded:
-    decoded = decode_for(source, encoding, max(working_size(encoding)))
+    decoded = decode(source, max(working_size(encoding)), encoding.decoding)
     if encoding.ignore:
         decoded = replace(decoded, image=hide(decoded.image, encoding.ignore))
     if (size := _kept_size(decoded.image.size, encoding)) == decoded.image.size:

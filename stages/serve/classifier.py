@@ -34,10 +34,10 @@ class Classifier:
     ) -> Self:
         """Load a run's folder, by default onto the best device.
 
-        `fast` takes coarser arithmetic, which can move a confidence by a few points.
+        `fast` takes coarser arithmetic, which can move a confidence by several points.
         """
         network = Network(Path(run), choose_device(device), fast)
-        _ = network.backbone  # Now, so that loading is where a missing one shows.
+        _ = network.backbone  # Load it now, so that a missing backbone fails here.
         network.model.note_if_uncalibrated()
         return cls(Path(run), network)
 
@@ -47,7 +47,7 @@ class Classifier:
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """Those of a `Prediction` that tables show."""
+        """The fields of a `Prediction` that tables show."""
         return (*FIELDS, *self._network.model.head.task.columns)
 
     def predict(self, photos: Photos, top_k: int = TOP_K) -> Prediction | list[Prediction]:
@@ -83,7 +83,7 @@ class Classifier:
     def _judge(
         self, photos: Photos, top_k: int
     ) -> Iterator[tuple[Prediction, FramedPhoto, Inference, int] | Failure]:
-        """For each photo: its prediction, itself, and its batch's inference with its row there."""
+        """Each photo's prediction and picture, its batch's inference, and its row in the batch."""
         if top_k < 1:
             raise PipelineError(f"--top-k must be at least 1, not {top_k}.")
         network = self._network

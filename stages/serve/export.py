@@ -104,12 +104,11 @@ def _painted(encoding: Encoding) -> Pixels | None:
 
 
 def _trace(graph: Graph, size: Size) -> onnx.ModelProto:
+    example = torch.zeros(2, 3, size.height, size.width)  # A batch size of 1 would become fixed.
     with torch.no_grad(), _quiet():
         program = torch.onnx.export(
             graph,
-            (
-                torch.zeros(2, 3, size.height, size.width),
-            ),  # A batch of one would be taken for a constant.
+            (example,),
             input_names=["pixels"],
             output_names=graph.outputs,
             dynamic_shapes=({0: torch.export.Dim("batch")},),

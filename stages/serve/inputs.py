@@ -86,7 +86,7 @@ def _load(photo: Source, encoding: Encoding) -> Loaded:
 
 
 def _checked(array: np.ndarray, decoding: DecodeOptions) -> np.ndarray:
-    """An array holds what a file would, or else shares of white from 0 to 1."""
+    """Accept the values that a photo file would hold, or floats from 0 (black) to 1 (white)."""
     has_bands_first = array.ndim == 3 and array.shape[2] > max(4, array.shape[0])
     if array.ndim < 2 or not array.size or has_bands_first:
         raise PipelineError(

@@ -1,11 +1,21 @@
-"""The rule for every file that a user names: only our own earlier output is ever replaced."""
+"""Name and write output files. Only our own earlier output is ever replaced."""
 
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+import xxhash
+
 from cache.atomic import replacing
 from cache.errors import PipelineError
+
+LONGEST_NAME = 50  # Characters, of up to four bytes each.
+
+
+def tag(name: str | Path) -> str:
+    """A short hash that tells files or folders of the same name apart."""
+    return xxhash.xxh3_64_hexdigest(os.fsencode(name))[:10]
 
 
 def replacing_own(path: Path, is_ours: Callable[[Path], bool]) -> AbstractContextManager[Path]:

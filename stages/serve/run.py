@@ -37,7 +37,7 @@ class Extras:
 
 
 class Job:
-    """Iterate for the predictions, then call `check`. Nothing is loaded before the first."""
+    """Iterate for the predictions, then call `check`. The model loads when iteration starts."""
 
     def __init__(
         self,

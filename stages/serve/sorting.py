@@ -7,14 +7,12 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-import xxhash
-
 from cache.atomic import replacing
 from cache.errors import PipelineError
 from stages.models.prediction import Prediction
+from stages.serve.outputs import LONGEST_NAME, tag
 
 UNSURE, NO_LABEL = "_unsure", "_none"
-LONGEST_NAME = 50  # Characters, of up to four bytes each.
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$|^$|^(?i:con|prn|aux|nul|com\d|lpt\d)$')
 
 
@@ -22,9 +20,9 @@ class Sorter:
     def __init__(self, folder: Path, classes: Sequence[str], copy: bool) -> None:
         self._folder, self._copy, self._names = folder, copy, dict[str, str]()
         taken = {UNSURE, NO_LABEL}
-        for label in classes:  # Some file systems take names that differ in case for one.
+        for label in classes:  # Some file systems ignore the case of names.
             name = _UNSAFE.sub("_", label[:LONGEST_NAME])
-            self._names[label] = f"{name}-{_tag(label)}" if name.casefold() in taken else name
+            self._names[label] = f"{name}-{tag(label)}" if name.casefold() in taken else name
             taken.add(name.casefold())
 
     def add(self, photo: Path, prediction: Prediction) -> None:
@@ -34,7 +32,7 @@ class Sorter:
 
     def _place(self, photo: Path, wanted: Path) -> None:
         """A namesake gets a hash of its path. A photo that is there already is left as it is."""
-        tagged = wanted.with_stem(f"{wanted.stem[:LONGEST_NAME]}-{_tag(photo)}")
+        tagged = wanted.with_stem(f"{wanted.stem[:LONGEST_NAME]}-{tag(photo)}")
         wanted.parent.mkdir(parents=True, exist_ok=True)
         for path in (wanted, tagged):
             if not os.path.lexists(path):
@@ -54,7 +52,3 @@ class Sorter:
             raise PipelineError(
                 f"Cannot make a link at {path}: {error.strerror}. Pass --copy."
             ) from error
-
-
-def _tag(name: str | Path) -> str:
-    return xxhash.xxh3_64_hexdigest(os.fsencode(name))[:10]

@@ -1,7 +1,7 @@
 import pytest
 
 from cache.errors import PipelineError
-from stages.data.datasets import find_photos
+from stages.data.datasets.files import find_photos
 from tests.data.photos import listed, write, write_photos
 
 

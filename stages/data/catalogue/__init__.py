@@ -56,8 +56,8 @@ def catalogue(
 
     `survey` is the table last handed to `keep_survey`; it spares reading unchanged files.
     `previous` is the last catalogue's `images`; it keeps the splits that we made in place.
-    A user's own set has finer masks, and loses labels that conflict. A named one stays as it is.
-    Without a `pixel_range`, one is chosen: by preference, the last.
+    With `is_own`, masks are kept finer and are checked, and conflicting labels are dropped.
+    Without a `pixel_range`, one is chosen: `last_pixel_range`, if it still fits.
     """
     decoding = DecodeOptions(page=page, bands=bands)
     current = take_survey(
@@ -120,7 +120,7 @@ def catalogue(
 
 
 def contents(images: pa.Table) -> pa.ChunkedArray:
-    """What tells photos apart by their bytes, however they were read."""
+    """The part of each photo's key that depends only on its bytes."""
     return pc.utf8_slice_codeunits(images["hash"], 0, CONTENT_DIGITS)
 
 

@@ -4,13 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from stages.console import note, some
-from stages.data.datasets.model import Photo
-
-Labels = tuple[str, ...] | None
+from stages.data.datasets.model import Labels, Photo
 
 
 def settled_labels(photos: Sequence[Photo], hashes: Sequence[str], keep: bool) -> list[Labels]:
-    """Name the conflicts, and take their labels away unless told to `keep` them."""
+    """Each photo's labels. Conflicts are reported, and become unlabelled unless `keep` is set."""
     claims: defaultdict[str, dict[Labels, Photo]] = defaultdict(dict)
     for photo, hash in zip(photos, hashes, strict=True):
         if photo.labels is not None:

@@ -11,13 +11,13 @@ from stages.images.decode_options import PER_FILE, UNUSED, VERSION_1, DecodeOpti
 from stages.images.keys import key_of
 from stages.images.scaling import OVERSHOOT, Extent, Range, own_range, round_range
 
-STRAY_SHARE = 0.01  # Of the photos, at either end, do not widen the range.
+STRAY_SHARE = 0.01  # This share of the darkest and brightest photos may be clipped.
 MIN_MIXED_DEPTHS = 3
 FLAT_SHARE = 1 / 16  # A photo that spans less of the range is nearly of one tone.
 
 
 def choose_pixel_range(survey: pa.Table, splits: Sequence[str], last: str | None) -> str:
-    """`last` is the last run's choice. It stands for as long as it serves most of the photos."""
+    """`last` is the last run's choice. It is kept for as long as it fits most of the photos."""
     if pc.all(survey["is_ordinary"]).as_py():
         return last if last == VERSION_1 else UNUSED
     if "train" in splits:
@@ -90,10 +90,10 @@ def _serves(decoding: DecodeOptions, extents: Sequence[Extent]) -> bool:
 
 
 def _mixes_depths(extents: Sequence[Extent]) -> bool:
-    """Whether differences in brightness can only be those between ways of storing a picture.
+    """Whether the photos are surely stored at different bit depths.
 
-    A dark photo looks like one of a lower depth, so two depths prove nothing. Three do if every
-    photo fills its own, and so do shares of 1 beside whole numbers.
+    A dark photo looks like one of a lower depth, so two apparent depths prove nothing. It takes
+    three, with every photo filling its own, or floats from 0 to 1 beside integers.
     """
     ranges = list(map(own_range, extents))
     has_shares = any(e.is_float and r == (0, 1) for e, r in zip(extents, ranges, strict=True))

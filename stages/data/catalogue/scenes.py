@@ -1,7 +1,7 @@
 """Tell a fixed camera from a burst.
 
-All that a fixed camera takes looks nearly identical beside other photos. So where a cluster cannot
-be one shot, its photos are judged again, against how alike they are in general.
+All photos from a fixed camera pass the usual test for near copies. So a cluster that cannot be one
+burst is split again, with a stricter limit that is set by how much its photos usually differ.
 """
 
 from collections import Counter
@@ -39,8 +39,11 @@ def shots(signatures: np.ndarray, labels: Sequence[str | None]) -> np.ndarray:
 
 
 def _is_scene(counts: Counter[str], totals: Counter[str], is_known: bool) -> bool:
-    """One shot has one label. Nor is it nearly all of a class and most of the data set, or, from a
-    camera that `is_known` to be fixed, most of a class."""
+    """Whether a cluster is a fixed camera's scene, and not one burst.
+
+    It is if it has several labels, or holds nearly all of a class and most of the data set. If the
+    camera `is_known` to be fixed, most of a class is enough.
+    """
     if not counts:
         return False
     ((label, n_photos),) = counts.most_common(1)
@@ -52,7 +55,7 @@ def _is_scene(counts: Counter[str], totals: Counter[str], is_known: bool) -> boo
 
 
 def _usual_mismatch(signatures: np.ndarray) -> float:
-    """The median over pairs of photos, chosen by content so that paths have no say."""
+    """The median over pairs of photos, chosen by content so that renaming changes nothing."""
     distinct, rng = np.unique(signatures, axis=0), np.random.default_rng(0)
     first, second = rng.integers(len(distinct), size=(2, N_SAMPLED_PAIRS))
     return float(np.median(fine_mismatch(distinct[first], distinct[second])))

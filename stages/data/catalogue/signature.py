@@ -8,8 +8,7 @@ GREY_SIDE = 20
 COLOUR_SIDE = 4
 SIGNATURE_BYTES = GREY_SIDE**2 + 2 * COLOUR_SIDE**2
 N_FREQUENCIES = 8
-# A 3% shift scores about 0.06. Different shots among 8,489 real photos start at 0.16.
-MAX_MISMATCH = 0.11
+MAX_MISMATCH = 0.11  # Above what a small shift scores, and below what different shots do.
 MAX_COLOUR_DIFFERENCE = 32
 BLUR = 0.7  # In pixels of the thumbnail.
 EPSILON = 1e-3

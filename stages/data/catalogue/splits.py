@@ -51,7 +51,8 @@ def useful_splits(
 
 
 def _is_useful(tested: Sequence[Sequence[str]], n_photos: int, totals: Counter[str]) -> bool:
-    """It has a quarter of its share, and classes to tell apart that hold half of the photos.
+    """Whether a test split has at least a quarter of its intended size, and two or more classes
+    that together hold at least half of all photos.
 
     A class of one photo can never be tested, and so does not count.
     """
@@ -100,7 +101,7 @@ def make_splits(
     for unit in units:
         if unit.earlier == {"test"}:
             move_to_test(unit)
-    # Units that have joined both sides come last, as a model may have seen some of them.
+    # Units with photos from both earlier splits come last, as a model may have trained on them.
     free = [unit for unit in units if not unit.earlier]
     free += [unit for unit in units if len(unit.earlier) > 1]
     for unit in free:

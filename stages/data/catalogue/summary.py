@@ -8,9 +8,8 @@ import pyarrow.compute as pc
 
 from cache.errors import PipelineError
 from stages.console import note, some
-from stages.data.catalogue.conflicts import Labels
 from stages.data.catalogue.splits import SPLITS, UNLABELLED
-from stages.data.datasets.model import Dataset
+from stages.data.datasets.model import Dataset, Labels
 
 MAX_CLASSES_SHOWN = 100
 NO_LABEL = "(none of them)"
@@ -29,7 +28,7 @@ def labels_of(images: pa.Table) -> list[Labels]:
 
 
 def check_trainable(dataset: Dataset, photos: Iterable[tuple[Labels, str | None]]) -> None:
-    """Take each photo's labels and split. A set with no training photos is one for testing."""
+    """`photos` gives each one's labels and split. A set with no training photos is a test set."""
     labelled = {(labels, split) for labels, split in photos if labels is not None}
     if not labelled:
         raise PipelineError(

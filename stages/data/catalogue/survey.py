@@ -34,7 +34,7 @@ SCHEMA = pa.schema(
         "quantisation": pa.float32(),  # These five are a `Provenance`.
         "signature": pa.binary(SIGNATURE_BYTES),
         **dict.fromkeys(MASK_KINDS, pa.binary()),
-        "label": pa.string(),  # When the clusters were found.
+        "label": pa.string(),  # The photo's label when the clusters were last found.
         "cluster": pa.int64(),  # The first row that this one is nearly identical to.
     }
 )
@@ -100,7 +100,7 @@ def _extended(table: pa.Table, rows: list[dict[str, Any]]) -> pa.Table:
 
 
 def _with_clusters(table: pa.Table, labels: list[str | None]) -> pa.Table:
-    with threadpool_limits(1):  # Its many small products are shared among threads of its own.
+    with threadpool_limits(1):  # `shots` runs its own threads, so BLAS must not add more.
         found = shots(stacked(table["signature"].to_pylist()), labels)
     return pa.table(
         [*table.drop_columns(["label", "cluster"]).columns, labels, found], schema=SCHEMA

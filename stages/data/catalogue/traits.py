@@ -1,4 +1,4 @@
-"""Describe some training photos by all but their content, for `stages.data.giveaways`."""
+"""The size, format, source and other traits of training photos, for `stages.data.giveaways`."""
 
 import re
 import zlib
@@ -98,5 +98,5 @@ def _plain(name: str) -> str:
 
 
 def _codes(names: Iterable[str]) -> list[int]:
-    """Numbers that float32 holds exactly, in an order that says nothing of the names'."""
+    """Hash names to numbers that float32 holds exactly."""
     return [zlib.crc32(name.encode()) >> 8 for name in names]

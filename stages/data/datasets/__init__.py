@@ -20,12 +20,11 @@ from stages.data.datasets import (
     partimagenet,
     pets,
 )
-from stages.data.datasets.files import find_photos
 from stages.data.datasets.model import Dataset, Photo, ReadOptions
 from stages.data.datasets.own import load_own
 from stages.data.datasets.published import Published
 
-__all__ = ["NAMED", "Dataset", "Photo", "ReadOptions", "find_photos", "load_dataset"]
+__all__ = ["NAMED", "Dataset", "Photo", "ReadOptions", "load_dataset"]
 
 # Each takes `--root`, if it was given, and the scratch folder.
 NAMED: dict[str, Callable[[Path | None, Path], Dataset]] = {

@@ -11,12 +11,13 @@ import numpy as np
 from cache.errors import PipelineError
 
 Split = Literal["train", "val", "test"]
+Labels = tuple[str, ...] | None
 BACKGROUND, OBJECT, IGNORE = 0, 1, 255
 
 
 @dataclass(frozen=True, slots=True)
 class Mask:
-    """A mask's file, and the function that reads it as a height by width array of our values."""
+    """A mask's file, and the function that reads it as a height by width array."""
 
     file: Path
     read: Callable[[Path], np.ndarray]
@@ -50,8 +51,7 @@ class Annotations:
 @dataclass(frozen=True, slots=True)
 class Photo:
     path: str  # Relative to the data set's root, with forward slashes.
-    # Sorted. None is not labelled yet. Empty, in a set with several labels, is none of them.
-    labels: tuple[str, ...] | None
+    labels: Labels  # Sorted. None if not labelled yet; empty if none of the labels applies.
     split: Split | None = None
     group: str | None = None
     annotations: Annotations | None = None

@@ -148,7 +148,7 @@ def _with_splits(root: Path, entries: list[Entry]) -> list[Entry]:
 
 
 def _without_photo_name(label_file: str) -> str:
-    """A VOC file is named after its photo, which may be of a train."""
+    """Drop a VOC file's name: it is its photo's, and `train_01.xml` need not mean the split."""
     return posixpath.dirname(label_file) if voc.is_xml(label_file) else label_file
 
 

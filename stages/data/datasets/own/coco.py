@@ -9,7 +9,15 @@ from cache.errors import PipelineError
 from stages.console import note, some
 from stages.data.datasets.model import OBJECT, Annotations, Mask, Photo, ReadOptions
 from stages.data.datasets.outlines import Outlines
-from stages.data.datasets.own.entries import Entry, NoLabels, coordinate, label_set, merge, refuse
+from stages.data.datasets.own.entries import (
+    Entry,
+    NoLabels,
+    annotations_of,
+    coordinate,
+    label_set,
+    merge,
+    refuse,
+)
 from stages.data.datasets.own.finder import Finder
 from stages.data.datasets.own.tables.table import as_text
 
@@ -40,7 +48,7 @@ def _entries(file: Path, coco: Record, finder: Finder, group_field: str | None) 
     images = [image for image in coco["images"] if not image.get("corrupt")]
     if n_corrupt := len(coco["images"]) - len(images):
         note(f"Leaving out {n_corrupt:,} photo(s) that {file} marks as corrupt.")
-    # Where "empty" is said outright, saying nothing means that nobody has looked.
+    # Camera traps label their empty frames, so a frame with no annotation is not labelled yet.
     is_traps = EMPTY in names.values() or any("seq_id" in i or "location" in i for i in images)
     paths = finder.find([image["file_name"] for image in images], file)
     entries = []
@@ -97,7 +105,7 @@ def _truth(file: Path, image: Record, objects: list[Record]) -> Annotations | No
             (int(image["width"]), int(image["height"])), [(OBJECT, s) for s in shapes]
         )
         mask = Mask(file, outlines.whole)
-    return Annotations(boxes or None, mask=mask) if boxes or mask else None
+    return annotations_of(boxes, mask)
 
 
 def _box(image: Record, item: Record) -> tuple[float, float, float, float] | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cache.errors import PipelineError
 from stages.console import note, some
-from stages.data.datasets.model import Annotations, Photo
+from stages.data.datasets.model import Annotations, Mask, Photo
 
 UNLABELLED_NAMES = ("unlabelled", "unlabeled")
 
@@ -34,13 +34,17 @@ def coordinate(value: str | float) -> float:
     return number
 
 
+def annotations_of(boxes: Sequence[Sequence[float]], mask: Mask | None) -> Annotations | None:
+    return Annotations(boxes or None, mask=mask) if boxes or mask else None
+
+
 def refuse(source: Path, fault: str, culprits: Collection[str], cure: str) -> None:
     if culprits:
         raise PipelineError(f"{source} has {fault}: {some(culprits)}. {cure}")
 
 
 def merge(source: Path, entries: Sequence[Entry], cure: str, add_up: bool = False) -> list[Photo]:
-    """One photo for each path. Its entries must agree, unless each names one thing in it."""
+    """One photo for each path. Its entries must agree, or with `add_up` they are combined."""
     merged: dict[str, Entry] = {}
     conflicts = []
     n_repeats = 0
@@ -68,5 +72,4 @@ def _added(one: Photo, other: Photo) -> Photo:
     mask = first.mask or second.mask
     if first.mask and second.mask:
         mask = replace(first.mask, more=(*first.mask.more, *second.mask.files))
-    truth = Annotations(boxes or None, mask=mask) if boxes or mask else None
-    return replace(one, labels=labels, annotations=truth)
+    return replace(one, labels=labels, annotations=annotations_of(boxes, mask))

@@ -1,6 +1,6 @@
 """Find the files that a label file names, which it may do without their folder or extension."""
 
-# ruff: noqa: PTH113, PTH117 - pathlib is several times slower, and this runs for every photo.
+# ruff: noqa: PTH113, PTH117 - this runs for every photo, so it avoids making Path objects.
 
 import os
 import posixpath
@@ -36,7 +36,7 @@ class Finder:
         base = posixpath.dirname(origin) if self._beside else ""
         paths = [self._as_written(name, base) for name in names]
         is_there = list(map(self.has, paths))
-        # Where most names are right as written, another folder's file is no stand-in for the rest.
+        # Search other folders only if most of the names are not found as written.
         anywhere = sum(is_there) * 2 < len(paths)
         return [
             path if there else self._look_again(name, path, origin, anywhere) or path

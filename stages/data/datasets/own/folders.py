@@ -118,7 +118,7 @@ def _in_splits(tops: dict[str, set[str]]) -> bool:
 
 
 def _check_stray_splits(root: Path, tops: dict[str, set[str]], grouped: bool) -> list[str]:
-    """Beside `car` and `bus`, `train` is a class. Beside `test`, or a twin of it, it is not."""
+    """Beside `car` and `bus`, `train` is a class. Beside `test`, it is a split."""
     named = [top for top in tops if split_in(top)]
     others = [top for top in tops if top not in named]
     exact = [top for top in named if split_named(top)]

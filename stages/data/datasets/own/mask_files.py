@@ -1,7 +1,8 @@
 """Tell masks from photos, and pair them up.
 
-Names propose and pixels decide: files that are named alike form a family, and a few of each family
-are opened to see whether it is one of masks. So a class called `with_mask` stays a class.
+Files that are named alike form a family, and a few of each family are opened to see whether they
+are masks. So a class called `with_mask` stays a class. A twin folder is one such as `masks`, which
+mirrors the photos' folder.
 """
 
 import re

@@ -109,17 +109,21 @@ def _n_rows(file: Path) -> int:
         return parquet.metadata.num_rows
 
 
-def _photo_column(file: Path, options: ReadOptions) -> str | None:
+def _picture_columns(file: Path) -> dict[str, str]:
+    """The headings of the columns of bytes, by their plain spelling."""
     with opened(file) as parquet:
-        columns = {plain(name): name for name in bytes_columns(parquet.schema_arrow)}
+        return {plain(name): name for name in bytes_columns(parquet.schema_arrow)}
+
+
+def _photo_column(file: Path, options: ReadOptions) -> str | None:
+    columns = _picture_columns(file)
     if options.path_column:
         return columns.get(plain(options.path_column))
     return next((columns[name] for name in (*PATH, *columns) if name in columns), None)
 
 
 def _mask_column(file: Path, options: ReadOptions) -> str | None:
-    with opened(file) as parquet:
-        columns = {plain(name): name for name in bytes_columns(parquet.schema_arrow)}
+    columns = _picture_columns(file)
     wanted = [plain(options.mask_column)] if options.mask_column else MASK
     found = next((columns[name] for name in wanted if name in columns), None)
     if options.mask_column and not found:

@@ -8,6 +8,7 @@ from itertools import compress
 
 from cache.errors import PipelineError
 from stages.console import note
+from stages.data.datasets.model import Labels
 from stages.data.datasets.names import plain
 from stages.data.datasets.own.entries import UNLABELLED_NAMES, label_set, refuse
 from stages.data.datasets.own.tables.table import Table, as_text
@@ -16,8 +17,6 @@ WORDS_FOR_NUMBERS = {"true": 1, "yes": 1, "false": 0, "no": 0, "": 0}
 LIST_SEPARATORS = (";", "|")  # Rare in a class's name.
 WORD_SEPARATORS = (",", "/", "+", " ")  # Common in one.
 NO_SEPARATOR = "none"
-
-Labels = tuple[str, ...] | None
 
 
 def read_labels(table: Table, positions: Sequence[int], separator: str | None) -> list[Labels]:
@@ -93,7 +92,7 @@ def _as_list(cell: str) -> list[str] | None:
 
 
 def _find_separator(table: Table, heading: str, cells: Collection[str]) -> str:
-    """The separator of several labels, or "" if every cell is one. Asks where it is not plain."""
+    """The separator of several labels, or "" if every cell is one. Refuses if in doubt."""
     alone = set(cells)
     for separator in LIST_SEPARATORS + WORD_SEPARATORS:
         parts = {cell: label_set(cell.split(separator)) for cell in cells}

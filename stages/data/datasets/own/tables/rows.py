@@ -7,13 +7,13 @@ from pathlib import Path
 from stages.console import note, some
 from stages.data.datasets.files import is_photo_name
 from stages.data.datasets.masks import read_mask
-from stages.data.datasets.model import Annotations, Mask, Photo, ReadOptions, Split
+from stages.data.datasets.model import Labels, Mask, Photo, ReadOptions, Split
 from stages.data.datasets.names import split_named
-from stages.data.datasets.own.entries import Entry, NoLabels, merge, refuse
+from stages.data.datasets.own.entries import Entry, NoLabels, annotations_of, merge, refuse
 from stages.data.datasets.own.finder import Finder
 from stages.data.datasets.own.tables.boxes import read_boxes
 from stages.data.datasets.own.tables.columns import Columns, choose_columns, describe
-from stages.data.datasets.own.tables.labels import Labels, read_labels
+from stages.data.datasets.own.tables.labels import read_labels
 from stages.data.datasets.own.tables.table import Table
 
 MASK_SEPARATOR = ";"
@@ -57,10 +57,7 @@ def _entries(table: Table, columns: Columns, finder: Finder, options: ReadOption
     paths = finder.find(cells(columns.path), table.file)
     masks = _masks(table, cells(columns.mask), finder.excluding(paths))
     boxes = read_boxes(table, columns.boxes) if columns.boxes else [[]] * len(paths)
-    truths = [
-        Annotations(box or None, mask=mask) if box or mask else None
-        for box, mask in zip(boxes, masks, strict=True)
-    ]
+    truths = map(annotations_of, boxes, masks)
     groups = [cell or None for cell in cells(columns.group)]
     entries = list(map(Entry, table.places, map(Photo, paths, labels, splits, groups, truths)))
     return _without_remarks(table, entries, finder)

@@ -118,7 +118,7 @@ def _start(rows: list[Row], options: ReadOptions) -> tuple[int, bool]:
     start = min([*wide, first_photo]) if wide or first_photo < len(top) else 0
     if start == first_photo:
         return start, False
-    # A heading does not come again in its own column, as a label does, and is not a number.
+    # A row is data, not a header, if a cell recurs in its column or it starts with an id.
     first, below = rows[start], [row for row in rows[start + 1 :] if row != rows[start]]
     recurs = any(a and a == b for row in below for a, b in zip(first, row, strict=False))
     return start, bool(scores[start]) or first_photo < len(top) or not (recurs or _has_id(first))
