@@ -17,6 +17,7 @@ stages:
       - stages/fit_head
       - stages/backbones/gate.py
       - stages/backbones/weights.py
+      - stages/data/__init__.py
       - stages/data/features.py
       - stages/data/folds.py
       - stages/data/intervals.py
@@ -42,6 +43,7 @@ stages:
       - runs/dvc/model.json
       - stages/decide/threshold.py
       - stages/backbones/gate.py
+      - stages/data/__init__.py
       - stages/data/features.py
       - stages/data/intervals.py
       - stages/data/rates.py
@@ -93,6 +95,7 @@ stages:
       - stages/decide/next_labels.py
       - stages/decide/review.py
       - stages/backbones/gate.py
+      - stages/data/__init__.py
       - stages/data/features.py
       - stages/data/folds.py
       - stages/data/intervals.py
@@ -118,6 +121,7 @@ stages:
       - runs/dvc/label-errors.csv
       - stages/explain
       - stages/backbones
+      - stages/data/__init__.py
       - stages/data/features.py
       - stages/data/folds.py
       - stages/data/intervals.py

@@ -132,19 +132,22 @@ def heads(folder: Path, options: argparse.Namespace) -> None:
     }
     order = torch.randperm(n_views, device=DEVICE)
     del tokens
-    for recipe in [find_recipe(FitConfig.head)] if options.default else recipes().values():
+    default = find_recipe(FitConfig.head)  # From a large cache, it sees one view of each image.
+    others = [] if options.default else [r for r in recipes().values() if r is not default]
+    for recipe, views_each in [(default, 1), *((recipe, 2) for recipe in (default, *others))]:
+        rows = order[: views_each * options.batch_size]
         if DEVICE.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
         head = build_head(replace(recipe, batch_size=options.batch_size), shape, TASKS["single"])
-        batches = ({name: array[order] for name, array in pool.items()} for _ in itertools.count())
+        batches = ({name: array[rows] for name, array in pool.items()} for _ in itertools.count())
         with closing(Step(head.to(DEVICE), quantiser, DEVICE, 10**12 * options.compile)) as step:
             steps, start = map(step, batches, itertools.repeat(1e-5)), time.perf_counter()
             next(steps)
             first, ours = time.perf_counter() - start, rate(steps, options.batch_size)
         memory = f", {torch.cuda.max_memory_allocated() / 1e9:.1f} GB" * (DEVICE.type == "cuda")
         print(
-            f"{recipe.head} {recipe.name}: {ours:.0f} images/s, {ours / stock:.1f}x{memory}, "
-            f"first step {first:.1f} s"
+            f"{recipe.head} {recipe.name}, {views_each} view(s): {ours:.0f} images/s, "
+            f"{ours / stock:.1f}x{memory}, first step {first:.1f} s"
         )
 
 

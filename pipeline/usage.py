@@ -27,7 +27,7 @@ def explain(
     from stages.explain.run import explain as run_explain
 
     results = evaluation(folder, cache, device)
-    return run_explain(folder, cache, Path(photos) if photos else None, results, device)
+    return run_explain(folder, cache, _expanded(photos), results, device)
 
 
 def audit(
@@ -43,7 +43,7 @@ def audit(
     from stages.audit.run import audit as run_audit
     from stages.explain.run import show_audit
 
-    result = run_audit(folder, cache, Path(photos) if photos else None, sample, device)
+    result = run_audit(folder, cache, _expanded(photos), sample, device)
     show_audit(folder)
     return asdict(result)
 
@@ -53,8 +53,8 @@ def export(run: Place = None, *, out: str | Path, novelty: bool = True) -> Path:
     folder = workspace.find_run(run)
     from stages.serve.export import export as run_export
 
-    run_export(folder, Path(out), novelty)
-    return Path(out)
+    run_export(folder, file := Path(out).expanduser(), novelty)
+    return file
 
 
 def open_tokens(
@@ -75,3 +75,7 @@ def open_tokens(
         raise PipelineError(f"{location} has no {split} split in the view {view}. It has {held}.")
     ids = cache.ids(split)
     return lazy_tokens(cache, view, ids, cache.grid), cache.images.take(ids)
+
+
+def _expanded(photos: Place) -> Path | None:
+    return Path(photos).expanduser() if photos else None

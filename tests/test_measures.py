@@ -126,3 +126,11 @@ def test_a_flat_heatmap_scores_what_chance_does_and_any_of_several_boxes_counts(
     assert (flat["pixel_ap"], flat["pointing"]) == pytest.approx((50, 56), abs=3)
     left_half = torch.tensor([[[0.5, 0, -0.5], [0, 1, 0]]])
     assert located(torch.ones(8, 8), left_half, box=boxes[4:])["pointing"] == 0
+
+
+def test_a_mirrored_view_has_the_mirrored_mask():
+    mask, png = np.zeros((8, 16), np.uint8), io.BytesIO()
+    mask[:4, :2] = 1
+    Image.fromarray(mask).save(png, "PNG")
+    truth = Truth(pa.table({"id": [0], "mask": [png.getvalue()]}))
+    assert truth.regions(IDS, MIRRORED_LEFT_HALF, Grid(2, 2))[0].tolist() == [0, 0.5, 0, 0]

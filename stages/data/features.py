@@ -20,6 +20,7 @@ from cache.format import EXTRAS, Damaged
 from cache.quantisers import Arrays, Quantiser
 from cache.reader import Cache
 from cache.store import Store
+from stages.data import NEAR_COPIES
 from stages.images.encoding import Encoding
 from stages.images.geometry import Grid
 from stages.images.views import EVAL
@@ -86,6 +87,11 @@ class Features(Cache):
         )
         return np.where(codes >= 0, codes, codes.max() + np.cumsum(codes < 0))
 
+    def named_groups(self, ids: np.ndarray) -> list[str | None]:
+        """Each image's group, if the user named it. Sets of near copies do not count."""
+        names = self.images["group"].take(ids).to_pylist()
+        return [None if name is None or name.startswith(NEAR_COPIES) else name for name in names]
+
     @cached_property
     def grid(self) -> Grid:
         if recorded := self.manifest.about.get("grid"):
@@ -137,6 +143,11 @@ class Features(Cache):
     def some_of_each_class(self, ids: np.ndarray, limit: int) -> np.ndarray:
         """The first of `ids` in each class. Stored order is a random one."""
         return ids[places_in_class(self.labels(self.classes)[ids]) < limit]
+
+    def class_tokens(self, ids: np.ndarray) -> Float[Tensor, "image width"]:
+        """Of the evaluation view. The patch tokens are not read."""
+        wanted = {"cls": torch.empty(len(ids), self.width, dtype=torch.float16)}
+        return self.read(EVAL, ids, wanted)["cls"].float()
 
     def tokens(
         self, ids: np.ndarray, device: torch.device, view: str = EVAL

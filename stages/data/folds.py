@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 from jaxtyping import Int
 
+from stages.console import note
 from stages.data.features import Features
 
 
@@ -23,3 +24,13 @@ def stratified_folds(
             for fold, (_, members) in enumerate(splitter.split(ids, labels, groups)):
                 folds[members] = fold
     return np.unique(folds, return_inverse=True)[1]
+
+
+def folds_if_possible(
+    features: Features, ids: np.ndarray, n_folds: int, seed: int
+) -> Int[np.ndarray, " image"]:
+    """The same, but photos that are all of one group are parted rather than left in one fold."""
+    if len(ids) > 1 and len(np.unique(features.groups[ids])) == 1:
+        note("The training photos are all of one group, so these folds part it, and may flatter.")
+        features = features.ungrouped()
+    return stratified_folds(features, ids, n_folds, seed)

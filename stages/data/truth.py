@@ -75,11 +75,14 @@ def read_mask(png: bytes) -> np.ndarray:
 def _shares(mask: np.ndarray, affine: Float[Tensor, "2 3"], grid: Grid) -> Float[Tensor, " patch"]:
     """Average over each cell's area, so that no small finding falls between samples."""
     corners = transform(affine[None], torch.tensor([[[-1.0, -1], [1, 1]]]))[0].clamp(-1, 1)
-    box = tuple(((corners + 1) / 2 * torch.tensor(mask.shape[::-1])).flatten().tolist())
+    mirrored = [axis for axis in (0, 1) if affine[1 - axis, 1 - axis] < 0]
+    box = tuple(
+        ((corners.sort(0).values + 1) / 2 * torch.tensor(mask.shape[::-1])).flatten().tolist()
+    )
     inside, known = (
         np.array(
             Image.fromarray(a.astype(np.float32)).resize(grid[::-1], Image.Resampling.BOX, box)
         )
         for a in ((mask > 0) & (mask != IGNORE), mask != IGNORE)
     )
-    return (torch.from_numpy(inside) / torch.from_numpy(known)).flatten()
+    return (torch.from_numpy(inside) / torch.from_numpy(known)).flip(mirrored).flatten()

@@ -76,9 +76,12 @@ def _write(run: Path, lists: dict[str, list[Row]]) -> None:
         path = run / name
         with replacing(path) as partial:
             write_csv(partial, rows, HEADINGS[name])
-            ours = written.get(name), checksum(partial.read_bytes())
-            if path.exists() and (found := checksum(path.read_bytes())) not in ours:
+            ours = checksum(partial.read_bytes())
+            if path.exists() and (found := checksum(path.read_bytes())) not in (
+                written.get(name),
+                ours,
+            ):
                 kept = path.replace(path.with_stem(f"{path.stem}-edited-{found[:8]}"))
                 note(f"{path} had been edited, and is kept as {kept}.")
-        written[name] = ours[1] or ""
+        written[name] = ours
     write_atomically(run / WRITTEN, to_json(written))

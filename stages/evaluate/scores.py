@@ -9,7 +9,6 @@ from jaxtyping import Int
 
 from cache.atomic import replacing, write_atomically
 from cache.format import to_json
-from stages.data import NEAR_COPIES
 from stages.data.features import Features
 from stages.data.intervals import Estimate, auroc, proportion
 from stages.evaluate import plots
@@ -30,10 +29,7 @@ def write_scores(
     results.classes = [
         {"class": name, **_class_row(answers, label)} for label, name in enumerate(classes)
     ]
-    names = features.images["group"].take(ids).to_pylist()
-    results.groups = breakdown(
-        "group", [None if n is None or n.startswith(NEAR_COPIES) else n for n in names], answers
-    )
+    results.groups = breakdown("group", features.named_groups(ids), answers)
     for name, key in (("macro_f1", "f1"), ("auroc", "auroc")):
         values = [row[key] for row in results.classes if row["count"] and row[key] is not None]
         results |= {name: float(np.mean(values))} if values else {}

@@ -5,7 +5,6 @@ from jaxtyping import Int
 
 from cache.errors import PipelineError
 from stages.console import note
-from stages.data import NEAR_COPIES
 from stages.data.features import Features
 from stages.data.folds import stratified_folds
 from stages.devices import choose_device, own_random_state
@@ -65,8 +64,8 @@ def _folds(features: Features, config: FitConfig) -> Int[np.ndarray, " image"]:
 
 
 def _groups(features: Features) -> Int[np.ndarray, " image"]:
-    names = features.images["group"].take(features.ids("train")).to_pylist()
-    if any(name is None or name.startswith(NEAR_COPIES) for name in names):
+    names = np.array(features.named_groups(features.ids("train")))
+    if None in names:
         raise PipelineError(
             "--by-group needs a group for every photo. Give them in a `group` column, or with "
             "--group-column or --group-by-folder, and run `pipeline embed` again."

@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Int
 
-from stages.console import note
 from stages.data.features import Features
-from stages.data.folds import stratified_folds
+from stages.data.folds import folds_if_possible
 from stages.fit_head.calibration import Scored, score
 from stages.fit_head.feed import Feed
 from stages.fit_head.train import Schedule, fit
@@ -43,10 +42,7 @@ def scored_folds(
 def out_of_fold(feed: Feed, recipe: Recipe, n_folds: int, seed: int) -> list[Scored]:
     """What heads of this very recipe make of the training images, where they knew their classes."""
     features, ids = feed.features, feed.features.ids("train")
-    folds = stratified_folds(features, ids, n_folds, seed)
-    if not folds.any():
-        note("The training photos are all of one group, so these folds part it, and may flatter.")
-        folds = stratified_folds(features.ungrouped(), ids, n_folds, seed)
+    folds = folds_if_possible(features, ids, n_folds, seed)
     if not folds.any():
         return []
     if recipe.min_steps and len(ids) < SMALL_SET:

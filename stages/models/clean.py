@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 from statistics import NormalDist
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ SEARCH_TOKENS = 2**18  # Of one class, at most.
 MIN_PHOTOS, N_CANDIDATES, N_RIVALS = 4, 3, 8
 PEAK_PATCHES = 4
 SIGNIFICANCE = 0.025  # The chance of finding a clean class where there is none.
+PLAIN = 0.97  # An AUROC: nearly every pair of photos agrees.
 
 Tokens = Float[Tensor, "batch patch width"]
 
@@ -66,6 +67,7 @@ def find_clean_class(
     limit = min(SEARCH_PHOTOS // n_classes, SEARCH_TOKENS // features.grid.n_patches, MAX_OF_EACH)
     limit = max(limit, MIN_OF_EACH)
     ids = features.ids("train")
+    ids = ids[np.argsort(places_in_class(features.groups[ids]), kind="stable")]  # Copies come last.
     ids = features.some_of_each_class(ids[labels[ids] < n_classes], limit)
     ids = ids[np.argsort(places_in_class(labels[ids]), kind="stable")]  # Each class in turn.
     groups = features.images["group"].fill_null("").to_numpy()
@@ -88,10 +90,17 @@ def find_clean_class(
     bar = NormalDist().inv_cdf(1 - SIGNIFICANCE / len(tested))
     # A faint defect's class can score as high as the clean one. The further tests tell them apart.
     for label in sorted(scores, key=lambda label: -scores[label])[:N_CANDIDATES]:
-        if scores[label] < bar:
+        if scores[label] <= 0:
             break
         own, others = own_and_others(label)
-        if _has_a_mark(own, others) > bar:
+        ours, theirs = _against_both(own, others)
+        # Against each other's Gaussians. A large finding raises all of its photo's distances.
+        findings = _spot(ours.from_others.sqrt()), _spot(theirs.from_class.sqrt())
+        # A spot that only the class's own Gaussian explains, as a mild defect's does.
+        marks = [_spot(each.from_others - each.from_class) for each in (theirs, ours)]
+        is_likely = scores[label] >= bar >= _z_score(*marks)
+        is_plain = auroc(*findings) >= PLAIN > auroc(*marks) and _z_score(*findings) >= bar
+        if not (is_likely or is_plain):
             continue
         rivals = [rival for rival in tested if rival != label][:N_RIVALS]
         reverse = [_stands_out(features.tokens(members[rival], device), own) for rival in rivals]
@@ -107,17 +116,24 @@ def _stands_out(own: Tokens, strangers: Tokens) -> float:
         distance = Distance(own.shape[2]).fit(fitted)
         ours.append(_spot(distance(held_out)))
         theirs.append(_spot(distance(tested)))
-    return _z_score(ours, theirs)
+    return _z_score(np.concatenate(ours), np.concatenate(theirs))
 
 
-def _has_a_mark(own: Tokens, strangers: Tokens) -> float:
-    """How surely a class's photos have a spot that it alone explains, as a mild defect does."""
-    ours, theirs = [], []
+class _Distances(NamedTuple):
+    """Squared, from a class that may be clean, and from the other classes."""
+
+    from_class: Float[Tensor, "batch patch"]
+    from_others: Float[Tensor, "batch patch"]
+
+
+def _against_both(own: Tokens, strangers: Tokens) -> tuple[_Distances, _Distances]:
+    """Those of the class's own photos, and those of the strangers."""
+    pieces = []
     for (fitted, held_out), (rest, tested) in zip(_halves(own), _halves(strangers), strict=True):
-        near, far = (Distance(own.shape[2]).fit(tokens) for tokens in (fitted, rest))
-        ours.append(_spot(far(held_out).exp() - near(held_out).exp()))
-        theirs.append(_spot(far(tested).exp() - near(tested).exp()))
-    return _z_score(theirs, ours)
+        gaussians = [Distance(own.shape[2]).fit(tokens) for tokens in (fitted, rest)]
+        pieces.append([each(photos).exp() for photos in (held_out, tested) for each in gaussians])
+    joined = [torch.cat(halves) for halves in zip(*pieces, strict=True)]
+    return _Distances(*joined[:2]), _Distances(*joined[2:])
 
 
 def _halves(tokens: Tokens) -> list[tuple[Tokens, Tokens]]:
@@ -129,8 +145,7 @@ def _spot(values: Float[Tensor, "batch patch"]) -> Float[np.ndarray, " batch"]:
     return (values.topk(PEAK_PATCHES).values.mean(1) - values.quantile(0.25, dim=1)).cpu().numpy()
 
 
-def _z_score(low: list[np.ndarray], high: list[np.ndarray]) -> float:
+def _z_score(low: np.ndarray, high: np.ndarray) -> float:
     """Of Mann and Whitney's test."""
-    first, second = np.concatenate(low), np.concatenate(high)
-    error = np.sqrt((len(first) + len(second) + 1) / (12 * len(first) * len(second)))
-    return (auroc(first, second) - 0.5) / error
+    error = np.sqrt((len(low) + len(high) + 1) / (12 * len(low) * len(high)))
+    return (auroc(low, high) - 0.5) / error

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 from cache.errors import PipelineError
-from stages.console import note, some
+from stages.console import note
 from stages.data.features import Features, places_in_class
 from stages.data.truth import Truth
 from stages.images.views import PROBES
 from stages.models.clean import MIN_PHOTOS, find_clean_class
+from stages.models.prediction import class_named
 from stages.models.recipe import Recipe
 from stages.models.regions import Probes
 from stages.settings import setting
@@ -123,10 +124,10 @@ def _clean_class(
     classes, given = features.classes, recipe.clean_class
     if given is not None and not recipe.clean:
         raise PipelineError("--clean-class and --no-clean contradict each other. Leave one out.")
-    if given in classes or not recipe.clean or (given or "").lower() == "none":
-        return given if given in classes else None
+    if not recipe.clean or (given not in classes and (given or "").lower() == "none"):
+        return None
     if given is not None:
-        raise PipelineError(f"--clean-class {given} is not a class. There are {some(classes, 12)}.")
+        return class_named(given, classes, "--clean-class")
     if len(clean_ids(features, None)) >= MIN_PHOTOS or features.encoding.gate:
         return None
     sets, marked = features.label_sets(classes), _marking_something(features, n_masks)

@@ -181,7 +181,8 @@ class Model(nn.Module):
     def predictions(
         self, inference: Inference, paths: Sequence[str | None], top_k: int
     ) -> list[Prediction]:
-        return name_answers(self.card.classes, paths, *inference[1:5], top_k)
+        _, probabilities, chosen, novel, unsure, _ = inference
+        return name_answers(self.card.classes, paths, probabilities, chosen, novel, unsure, top_k)
 
     def open_features(self, location: str | Path | None = None) -> Features:
         """Open the model's own cache, or another, if its tokens are of the kind it learnt from."""

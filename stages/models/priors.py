@@ -14,9 +14,8 @@ from stages.backbones import gate
 from stages.data.features import Features
 from stages.data.truth import Truth
 from stages.images.geometry import Grid
-from stages.images.views import EVAL
-from stages.kmeans import kmeans
-from stages.models import losses
+from stages.images.views import EVAL, SEED
+from stages.models import losses, part_centres
 from stages.models.clean import Distance
 from stages.models.grounding import WITHOUT_PRIOR, GroundedRecipe, clean_ids, has_probes, marked_ids
 from stages.models.regions import Probes
@@ -29,8 +28,8 @@ LEAN = 0.04  # ...and further for each unit of the background's log odds.
 LOGIT_GAP = 12.0  # Between those two means.
 CERTAIN = 10.0  # A logit.
 CENTRING = 0.85  # How much of an image's mean is taken off, so that parts are not species.
-PART_TEMPERATURE = 0.05
-SHARE_PENALTY = 0.3  # On the summed loss, so it counts for less as there are more masks.
+SHARE_PENALTY = 0.15  # On the summed loss, so it counts for less as there are more masks.
+SHARE_SHIFT = 0.25  # A logit. Overlap with a mask is greatest at a probability just under a half.
 EDGE = 0.1  # How gradually the region around a peak ends, as a share of the peak's height.
 
 Tokens = Float[Tensor, "batch patch width"]
@@ -73,7 +72,7 @@ class Priors(nn.Module):
             return evidence[..., None]
         along = (self.directions[1:].to(tokens.dtype) @ tokens.mT).float()
         nearness = along / tokens.norm(dim=-1)[:, None].float().clamp_min(1e-12)
-        parts = (_centred(nearness.mT, evidence).mT / PART_TEMPERATURE).softmax(1)
+        parts = (_centred(nearness.mT, evidence).mT / part_centres.TEMPERATURE).softmax(1)
         return (parts * evidence[:, None]).mT
 
     def terms(
@@ -111,25 +110,35 @@ class Priors(nn.Module):
             self.directions[0], self.bias[...] = _fit_evidence(tokens, targets)
         logits = self.logit(tokens)
         evidence = ((logits > 0) | (logits == logits.max())).float()
-        shapes = F.normalize(_centred(F.normalize(tokens, dim=-1), evidence), dim=-1)
-        self.directions[1:] = kmeans(shapes[evidence > 0][None], len(self.directions) - 1)[0][0]
+        if (n_parts := len(self.directions) - 1) > 1:
+            shapes = _centred(F.normalize(tokens, dim=-1), evidence)
+            self.directions[1:] = part_centres.fit_centres(shapes, evidence, self.grid, n_parts)
 
     def _fit_to_masks(self, features: Features, limit: int) -> Tokens:
-        """Return the tokens of the marked photos. Some clean ones join them, as all background."""
+        """Return the tokens of the marked photos. A few are fitted in an augmented view too.
+
+        Some clean photos join them, as all background.
+        """
         recipe = self.recipe
         assert features.annotations is not None and recipe.masks
         ids, truth = (
             marked_ids(features, recipe.clean_class, min(recipe.masks, limit)),
             Truth(features.annotations),
         )
-        regions = truth.regions(ids, features.read(EVAL, ids)["affine"], features.grid)
-        shares = torch.stack([regions[at] for at in range(len(ids))]).to(self.bias.device)
+        crops = [view for view in features.training_views if view.startswith(SEED)]
+        device, views = self.bias.device, [EVAL, *crops[: 2 * len(ids) <= limit]]
+        regions = [
+            truth.regions(ids, features.read(v, ids)["affine"], features.grid) for v in views
+        ]
+        shares = torch.stack([each[at] for each in regions for at in range(len(ids))]).to(device)
         if not (shares > 0).any():
             raise PipelineError("The training photos' masks are all empty. Pass --masks 0.")
         # The best patch of a finding that is smaller than a patch counts in full.
-        shares = shares / shares.nan_to_num().amax(1, keepdim=True).clamp_min(1e-6)
+        best = shares[: len(ids)].nan_to_num().amax(1, keepdim=True).clamp_min(1e-6)
+        shares = (shares / best.repeat(len(views), 1)).clamp_max(1)
         clean = clean_ids(features, recipe.clean_class)[: max(limit // 4, 1) * recipe.clean]
-        tokens = features.tokens(np.concatenate([ids, clean]), self.bias.device)
+        seen = [*((ids, view) for view in views), *[(clean, EVAL)] * bool(len(clean))]
+        tokens = torch.cat([features.tokens(some, device, view) for some, view in seen])
         shares = F.pad(shares, (0, 0, 0, len(clean)))
         are_exact = len(truth.get("mask", ids)[0]) > len(ids) / 2
         both = torch.cat([tokens, self.grid.blur(tokens.mT, gate.SURROUND).mT], -1)
@@ -183,7 +192,7 @@ def _fit_shares(tokens: Tokens, shares: Float[Tensor, "batch patch"]) -> tuple[T
         x[known], shares.flatten()[known], SHARE_PENALTY / int(known.sum()), 60
     )
     direction = weights[:-1] / scale
-    return direction, weights[-1] * x[0, -1] - mean @ direction
+    return direction, SHARE_SHIFT + weights[-1] * x[0, -1] - mean @ direction
 
 
 def _fit_evidence(tokens: Tokens, targets: Bool[Tensor, "batch patch"]) -> tuple[Tensor, Tensor]:

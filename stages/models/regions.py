@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stages.data.features import Features
-from stages.images.views import EVAL, PROBES
+from stages.images.views import PROBES
 
 IMAGES_PER_MEAN = 64
 N_NEIGHBOURS = 3
@@ -30,7 +30,7 @@ class Probes:
         sample = np.union1d(
             self.ids, features.some_of_each_class(features.ids("train"), IMAGES_PER_MEAN)
         )
-        whole = torch.cat([arrays["cls"] for _, arrays in features.scan(EVAL, sample, 512)]).float()
+        whole = features.class_tokens(sample)
         sampled, self._labels = (torch.from_numpy(labels[at]) for at in (sample, self.ids))
         self._counts = sampled.bincount().clamp_min(1)[:, None]
         sums = torch.zeros(len(self._counts), whole.shape[1]).index_add(0, sampled, whole)

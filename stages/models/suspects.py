@@ -13,8 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stages.data.features import Features
-from stages.data.folds import stratified_folds
-from stages.images.views import EVAL
+from stages.data.folds import folds_if_possible
 from stages.models.model import Model
 from stages.models.out_of_fold import OutOfFold
 from stages.models.prediction import TOP_K, Prediction, name_answers
@@ -22,7 +21,7 @@ from stages.models.tasks import Logits, Targets, Task, scale
 
 N_FOLDS = 5
 SHRINKAGE = 1.0  # Of the mean variance, added along every direction.
-IMAGES_AT_ONCE, MAX_TO_CALIBRATE = 4096, 20_000
+MAX_TO_CALIBRATE = 20_000
 
 
 @dataclass(frozen=True)
@@ -36,21 +35,17 @@ def find_suspects(run: Path, model: Model, features: Features) -> list[Suspect]:
     """The least believed come first. The head joins in, if the run has its folds' predictions."""
     task, classes = model.head.task, model.card.classes
     ids = model.known(features, features.ids("train"))
-    if not (folds := stratified_folds(features, ids, N_FOLDS, 0)).any():
-        folds = stratified_folds(features.ungrouped(), ids, N_FOLDS, 0)
+    folds = folds_if_possible(features, ids, N_FOLDS, 0)
     if not folds.any():
         return []
     targets = task.targets(torch.from_numpy(features.label_sets(classes)[ids]), len(classes))
-    pieces = features.scan(EVAL, ids, IMAGES_AT_ONCE)
-    vectors = F.normalize(torch.cat([arrays["cls"] for _, arrays in pieces]).float(), dim=-1)
+    vectors = F.normalize(features.class_tokens(ids), dim=-1)
     logits, is_judged = _discriminants(vectors, targets, folds)
     if not is_judged.any():
         return []
     ids, logits, targets = ids[is_judged], logits[is_judged], targets[is_judged]
-    logits, is_vouched_for = (
-        _calibrated(task, logits, targets),
-        torch.zeros(len(ids), dtype=torch.bool),
-    )
+    logits = _calibrated(task, logits, targets)
+    is_vouched_for = torch.zeros(len(ids), dtype=torch.bool)
     if unseen := OutOfFold.load(run, model):
         rows, second = unseen.among(features, ids)
         is_vouched_for[rows] = (task.choose(model.calibrated(second)) == targets[rows]).all(1)

@@ -36,10 +36,10 @@ class Classifier:
 
         `fast` takes coarser arithmetic, which can move a confidence by several points.
         """
-        network = Network(Path(run), choose_device(device), fast)
+        network = Network(folder := Path(run).expanduser(), choose_device(device), fast)
         _ = network.backbone  # Load it now, so that a missing backbone fails here.
         network.model.note_if_uncalibrated()
-        return cls(Path(run), network)
+        return cls(folder, network)
 
     @property
     def classes(self) -> list[str]:

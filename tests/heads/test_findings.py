@@ -105,3 +105,15 @@ def test_a_faint_defect_that_tops_the_search_does_not_hide_the_clean_class(plate
     features, cpu = Features(plates), torch.device("cpu")
     assert clean.find_clean_class(features, (), cpu) == 1
     assert clean.find_clean_class(features, {1}, cpu) is None
+
+
+@pytest.mark.parametrize(("names", "found"), [("ab", 1), ("ac", None)])
+def test_a_plain_finding_is_enough_where_its_photos_are_unusual_all_over(
+    plates, names, found, monkeypatch
+):
+    original = clean._stands_out
+    monkeypatch.setattr(clean, "_stands_out", lambda *given: min(1.0, original(*given)))
+    features = Features(plates)
+    ids, labels = features.ids("train"), features.images["label"].to_numpy()
+    features._training = ids[np.isin(labels[ids], list(names))]
+    assert clean.find_clean_class(features, (), torch.device("cpu")) == found

@@ -8,7 +8,10 @@ import pytest
 import torch
 
 import pipeline
+from stages.images.geometry import Grid
+from stages.kmeans import kmeans
 from stages.models import grounding
+from stages.models.part_centres import fit_centres
 from stages.models.regions import Probes
 from tests.heads.build import build
 
@@ -43,8 +46,8 @@ class Probed:
     def some_of_each_class(self, ids, limit):
         return ids
 
-    def scan(self, view, ids, n_rows):
-        yield ids, {"cls": self.whole[ids]}
+    def class_tokens(self, ids):
+        return self.whole[ids]
 
     def read_section(self, section, view):
         return np.arange(N_IMAGES), {"regions": torch.zeros(N_IMAGES, 9), "cls": self.regions}
@@ -109,3 +112,19 @@ def test_regions_that_barely_give_the_class_are_trusted_only_if_they_are_the_sub
     assert probed.source() == "object"
     probed.whole = probed.whole / 8 + 3 * probed.regions[one_region().roll(1, 1)]
     assert probed.source() == "subject"
+
+
+def test_parts_are_what_every_photo_has_and_not_the_looks_of_a_few():
+    """Four bands are the parts. In the first photos, the top one has two looks."""
+    torch.manual_seed(0)
+    bands, looks = torch.arange(64) // 16, torch.eye(WIDTH)[:4]
+    looks[2:, 4] = 2  # The last two are alike.
+    shapes = looks[bands] + 0.05 * torch.randn(32, 64, WIDTH)
+    shapes[:16, :16, 5] = 1.5 * (-1) ** torch.arange(16)[:, None]
+    shapes = torch.nn.functional.normalize(shapes, dim=-1)
+
+    def n_told_apart(centres):
+        return len((shapes[-1] @ centres.T).unflatten(0, (4, 16)).mean(1).argmax(1).unique())
+
+    assert n_told_apart(kmeans(shapes.flatten(0, 1)[None], 4)[0][0]) == 3
+    assert n_told_apart(fit_centres(shapes, torch.ones(32, 64), Grid(8, 8), 4)) == 4

@@ -30,7 +30,8 @@ PATCH_TERMS = ("patch", "sparsity")
 PATCH_RATE, PATCH_DECAY = 2.0, 2.0  # The scorer's rate against the rest's, and its weight decay.
 PATCH_EPOCHS, PATCH_STEPS = 5, 300
 OFF_SUBJECT = 3.0  # The most logits that a patch loses for lying off the photo's subject.
-SMALL_SET, SMALL_BATCH = 5000, 16
+SMALL_SET, SMALL_BATCH = 5000, 16  # Where patches are scored.
+BIG_SET, BIG_BATCH = 50_000, 256  # There are steps enough, and a smaller batch leaves a GPU idle.
 SMOOTHING = 0.7  # In a heatmap, the weight of a patch's neighbourhood against its own.
 VOTE_SHARE = 0.5  # Of the parts' logits, where they join the patches'.
 VOTE_NOISE = 0.8  # Its length, against a part's unit vector.
@@ -119,6 +120,8 @@ class Grounded(PrototypeHead):
         recipe, changes = ground(recipe, features, device), dict[str, Any]()
         if recipe.clean or recipe.evidence in WITHOUT_PRIOR:
             changes["parts"] = 1  # A finding is seldom large enough to have parts.
+        if len(features.ids("train")) >= BIG_SET:
+            changes["batch_size"] = max(recipe.batch_size, BIG_BATCH)
         weights = recipe.loss_weights
         offered = {"patch": recipe.scores_patches, "sparsity": recipe.clean}
         if idle := [term for term in offered if term in weights and not offered[term]]:
