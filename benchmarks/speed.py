@@ -5,6 +5,7 @@
     python -m benchmarks.speed whole [--dataset NAME --root DIR | --photos 101000] [--epochs 50]
     python -m benchmarks.speed defaults [--photos 101000] [--also "--epochs 50"]...
     python -m benchmarks.speed decisions [--photos 10100]
+    python -m benchmarks.speed growth [--photos 10100]
     python -m benchmarks.speed photos --keep DIR [--photos 101000]
 
 Without a data set, the photos are generated: 512 px JPEGs in 101 classes, a quarter for testing.
@@ -179,6 +180,18 @@ def decisions(folder: Path, options: argparse.Namespace) -> None:
         print(f"{words[0]}: {command(folder, *words)[0]:.1f} s")
 
 
+def growth(folder: Path, options: argparse.Namespace) -> None:
+    """Time what follows `embed`, on a tenth of the photos and on all of them."""
+    evidence, times = ["--evidence", "object"], []
+    commands = [["fit-head", *evidence], ["cross-validate", *evidence], ["explain"], ["review"]]
+    for n_photos in (options.photos // 10, options.photos):
+        photos = generate(folder / f"photos-{n_photos}", n_photos)
+        command(folder, "embed", "--dataset", photos, "--views", 0, *options.flags)
+        times.append([command(folder, *words)[0] for words in commands])
+    for words, few, many in zip(commands, *times, strict=True):
+        print(f"{words[0]}: {few:.1f} s, and {many:.1f} s for ten times the photos")
+
+
 def whole(folder: Path, options: argparse.Namespace) -> None:
     dataset = options.dataset or generate(folder / "photos", options.photos)
     root = ["--root", options.root.resolve()] if options.root else []
@@ -197,7 +210,9 @@ def whole(folder: Path, options: argparse.Namespace) -> None:
         print(f"embed and {options.epochs} epochs, {recipe}: {total:.0f} s, {stock / total:.1f}x")
 
 
-STAGES = {stage.__name__: stage for stage in (embed, heads, whole, photos, defaults, decisions)}
+STAGES = {
+    stage.__name__: stage for stage in (embed, heads, whole, photos, defaults, decisions, growth)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(

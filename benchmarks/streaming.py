@@ -130,7 +130,8 @@ def drain(folder: Path) -> tuple[int, float]:
     feed = Feed(features, ids, VIEWS, choose_device(), memory_gb=0)
     n_images, per_window = len(ids) - len(ids) % BATCH_SIZE, feed.images_per_window(BATCH_SIZE)
     rng = np.random.default_rng(0)
-    windows = order.windows(features.blocks(ids), len(VIEWS), n_images, per_window, rng)
+    runs = order.runs(features.blocks(ids), features.labels(features.classes))
+    windows = order.windows(runs, len(VIEWS), n_images, per_window, rng)
     start = time.perf_counter()
     for _ in feed.batches(windows, BATCH_SIZE):
         pass

@@ -1,7 +1,7 @@
 """The order in which an epoch visits images and views.
 
-It shuffles the cache's blocks, cuts them into windows, and shuffles within each. A window is then
-a few hundred large reads. The order is the same wherever the cache is held, and so is the model.
+It shuffles runs of stored images, cuts them into windows, and shuffles within each. A window then
+takes few, large reads. The order is the same wherever the cache is held, and so is the model.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Int
+
+MIN_RUNS, MAX_BLOCKS_PER_RUN = 256, 16  # Longer runs are read faster, and shuffle less well.
+SORTED_FROM = 0.05  # How much more often than by chance neighbouring blocks start with one class.
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,18 @@ def repeats(labels: Int[np.ndarray, " image"]) -> Int[np.ndarray, " image"]:
     """How often an epoch shows each image: a class n times rarer than average, √n times."""
     counts = np.bincount(labels)
     return np.sqrt(counts[counts > 0].mean() / counts[labels]).round().clip(1).astype(int)
+
+
+def runs(blocks: list[np.ndarray], labels: Int[np.ndarray, " image"]) -> list[np.ndarray]:
+    """Join a large cache's neighbouring blocks, unless it grew class by class."""
+    step = min(len(blocks) // MIN_RUNS, MAX_BLOCKS_PER_RUN)
+    if step < 2:
+        return blocks
+    firsts = labels[[block[0] for block in blocks]]
+    chance = np.square(np.bincount(firsts) / len(firsts)).sum()
+    if (firsts[1:] == firsts[:-1]).mean() > chance + SORTED_FROM:
+        return blocks
+    return [np.concatenate(blocks[start : start + step]) for start in range(0, len(blocks), step)]
 
 
 def windows(

@@ -55,8 +55,9 @@ class Schedule:
         return cls(steps, batch_size, holdout_epochs, held_out, repeats)
 
     def windows(self, feed: Feed, seed: int, first_epoch: int) -> Iterator[order.Window]:
+        labels = feed.features.labels(feed.features.classes)
         early, late = (
-            feed.features.blocks(ids.repeat(self.repeats[ids]))
+            order.runs(feed.features.blocks(ids.repeat(self.repeats[ids])), labels)
             for ids in (feed.ids[~np.isin(feed.ids, self.held_out)], feed.ids)
         )
         for epoch in range(first_epoch, len(self.steps)):

@@ -125,3 +125,10 @@ def test_a_sweep_loads_the_cache_once_and_equals_single_runs(fixed_store, monkey
     assert rows[1]["metrics"]["ece"]["deviation"] == statistics.stdev(errors)
     single = pipeline.fit_head(fixed_store, out="single", parts=3, seed=1, **FIT)
     assert snapshot(single)[folder.WEIGHTS] == snapshot(rows[1]["runs"][1])[folder.WEIGHTS]
+
+
+def test_blocks_are_joined_into_longer_runs_only_where_the_classes_are_mixed():
+    blocks, by_class = np.split(np.arange(64_000), 4000), np.arange(64_000) // 640
+    joined = order.runs(blocks, np.random.default_rng(0).permutation(by_class))
+    assert len(joined[0]) == 240 and np.array_equal(np.concatenate(joined), np.arange(64_000))
+    assert len(order.runs(blocks, by_class)) == 4000
