@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -65,6 +65,19 @@ class Packed:
         np.concatenate(flat, out=packed.data.numpy()[: packed.edges[-1]])
         return packed
 
+    def padded(self, rows: slice) -> UInt8[Tensor, "batch height width 3"]:
+        """Some of the photos, each filled out to the largest by whatever bytes lie near."""
+        widths, heights = self.shapes[rows].T[..., None]
+        width, height = int(widths.max()), int(heights.max())
+        if (widths == width).all() and (heights == height).all():
+            return self.data[self.edges[rows.start] : self.edges[rows.stop]].view(
+                -1, height, width, 3
+            )
+        lines = np.arange(height).clip(max=heights - 1)
+        starts = torch.from_numpy(self.edges[rows, None] + 3 * widths * lines)
+        windows = self.data.unfold(0, 3 * width, 1)  # A line that starts at each byte.
+        return windows[starts.to(self.data.device, non_blocking=True)].unflatten(2, (width, 3))
+
 
 class PhotoBatch:
     """Photos on the device, padded to a few shapes. Resampling gives the padding no weight."""
@@ -72,15 +85,11 @@ class PhotoBatch:
     def __init__(self, photos: Packed | Sequence[Picture], device: torch.device) -> None:
         packed = photos if isinstance(photos, Packed) else Packed.of(photos, device)
         self.sizes, self._device = packed.sizes, device
-        self._lengths, self._canvases = self._tensor(packed.shapes), []
-        data = upload(packed.data, device)
-        for rows in _sharing_a_canvas(packed.shapes.tolist()):
-            widths, heights = packed.shapes[rows].T[..., None]
-            lines = np.arange(heights.max()).clip(max=heights - 1)
-            starts = torch.from_numpy(packed.edges[rows, None] + 3 * widths * lines)
-            windows = data.unfold(0, 3 * int(widths.max()), 1)  # One from each byte on.
-            canvas = windows[starts.to(device, non_blocking=device.type == "cuda")]
-            self._canvases.append((rows, canvas.unflatten(2, (-1, 3))))
+        self._lengths = self._tensor(packed.shapes)
+        if device.type == "cuda":  # It pads them far faster than the host could.
+            packed = replace(packed, data=upload(packed.data, device))
+        runs = _sharing_a_canvas(packed.shapes.tolist())
+        self._canvases = [(rows, packed.padded(rows).to(device)) for rows in runs]
 
     def render(
         self, plan: ViewPlan, size: Size, fill: Float[Tensor, "3 1 1"]
