@@ -182,14 +182,12 @@ def decisions(folder: Path, options: argparse.Namespace) -> None:
 
 def growth(folder: Path, options: argparse.Namespace) -> None:
     """Time what follows `embed`, on a tenth of the photos and on all of them."""
-    evidence, times = ["--evidence", "object"], []
-    commands = [["fit-head", *evidence], ["cross-validate", *evidence], ["explain"], ["review"]]
+    evidence = ["--evidence", "object"]
     for n_photos in (options.photos // 10, options.photos):
         photos = generate(folder / f"photos-{n_photos}", n_photos)
         command(folder, "embed", "--dataset", photos, "--views", 0, *options.flags)
-        times.append([command(folder, *words)[0] for words in commands])
-    for words, few, many in zip(commands, *times, strict=True):
-        print(f"{words[0]}: {few:.1f} s, and {many:.1f} s for ten times the photos")
+        for words in (["fit-head", *evidence], ["cross-validate", *evidence], ["explain"]):
+            print(f"{words[0]}, {n_photos} photos: {command(folder, *words)[0]:.1f} s", flush=True)
 
 
 def whole(folder: Path, options: argparse.Namespace) -> None:
