@@ -284,9 +284,8 @@ class Grounded(PrototypeHead):
     def _peaks(self, scores: PatchScores) -> Float[Tensor, "batch patch"]:
         """The region around the best class's peak, and those of any other labels that are given."""
         pooled = scores.pooled().masked_fill(self.clean, -1e4)
-        chosen = self.task.choose(self.task.activate(pooled)) | (
-            pooled == pooled.amax(1, keepdim=True)
-        )
+        best = self.task.targets(pooled.argmax(1, keepdim=True), pooled.shape[1])
+        chosen = best.maximum(self.task.choose(self.task.activate(pooled)).float())
         return (peak_region(self._support(scores)) * chosen[..., None]).amax(1)
 
     def _components(self, tokens: Tokens, prior: Float[Tensor, "batch patch part"]) -> Components:
