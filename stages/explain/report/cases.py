@@ -21,6 +21,7 @@ from stages.explanations.reading import CLOSE_CALL, Reading
 N_EXAMPLES, N_AT_FIRST = 6, 12  # The second is how many of a list the page shows until asked.
 PANEL, THUMBNAIL, CLOSE_UP = (400, 340), (180, 150), 96
 MOST_EXPLAINED, EXPLAINED_BYTES, THUMBNAIL_BYTES = 208, 9_000_000, 12_000_000
+MOST_BYTES = 30_000_000  # Of all pictures. With many classes, their exemplars take most of it.
 BATCH = 16
 MOST_MEASURED = 3 * BATCH  # Each costs up to nine passes of the backbone.
 
@@ -116,7 +117,7 @@ def _draw(
                         else:
                             photo = pictures.add(f"{id}-0", framed.plain(framed.fitted(PANEL)))
                             yield id, {"panels": [{"title": "Photo", "file": photo}]}
-            elif spent < EXPLAINED_BYTES + THUMBNAIL_BYTES:
+            elif spent < min(EXPLAINED_BYTES + THUMBNAIL_BYTES, MOST_BYTES - before):
                 for id, framed in zip(batch, loader.framed_photos(batch), strict=True):
                     small = framed.plain(framed.fitted(THUMBNAIL))
                     yield id, {"thumbnail": pictures.add(str(id), small)}
