@@ -1,7 +1,7 @@
 """Run a command in a child that is killed, or runs out of disk, at a counted event.
 
-An event is a file being opened for writing, renamed or removed, or an optimiser step. Children are
-forked from a server that has done the slow imports.
+An event is a file being opened for writing, renamed or removed, or a head's training step.
+Children are forked from a server that has done the slow imports.
 """
 
 import errno
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from torch.optim import AdamW
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import pipeline
@@ -66,7 +67,7 @@ def _child(pipe, command, args, kwargs, kill_at, full_at, largest_file):
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
         sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115 (pytest's own file is too large)
     sys.addaudithook(audit)
-    register_optimizer_step_post_hook(lambda *_: happen("step"))
+    register_optimizer_step_post_hook(lambda used, *_: isinstance(used, AdamW) and happen("step"))
     message = None
     try:
         getattr(pipeline, command)(*args, **kwargs)
