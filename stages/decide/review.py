@@ -77,10 +77,8 @@ def _write(run: Path, lists: dict[str, list[Row]]) -> None:
         with replacing(path) as partial:
             write_csv(partial, rows, HEADINGS[name])
             ours = checksum(partial.read_bytes())
-            if path.exists() and (found := checksum(path.read_bytes())) not in (
-                written.get(name),
-                ours,
-            ):
+            unedited = written.get(name), ours
+            if path.exists() and (found := checksum(path.read_bytes())) not in unedited:
                 kept = path.replace(path.with_stem(f"{path.stem}-edited-{found[:8]}"))
                 note(f"{path} had been edited, and is kept as {kept}.")
         written[name] = ours

@@ -29,14 +29,14 @@ def decode_photo(path: Path, key: str, encoding: Encoding) -> Decoded:
 
 
 def decode_to_file(
-    paths: Sequence[str], keys: Sequence[str], encoding: Encoding, out: Path
+    paths: Sequence[Path], keys: Sequence[str], encoding: Encoding, out: Path
 ) -> list[Sizes]:
     """Write the photos' RGB bytes end to end. A pool's one pipe is too slow to carry them."""
     sizes = []
     out.touch()
     with out.open("r+b") as file:  # Writing over old bytes is quicker than emptying it first.
         for path, key in zip(paths, keys, strict=True):
-            decoded = decode_photo(Path(path), key, encoding)
+            decoded = decode_photo(path, key, encoding)
             file.write(decoded.image.tobytes())
             sizes.append((decoded.image.size, (decoded.width, decoded.height)))
     return sizes

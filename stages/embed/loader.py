@@ -60,11 +60,11 @@ class Loader:
 
     def _through_files(self, folder: Path, paths: Sequence[Path], keys: Sequence[str]) -> Packed:
         """Each thread reuses its own few files, which therefore stay in memory."""
-        step, names = -(-len(keys) // SHARES_PER_BATCH), [str(path) for path in paths]
+        step = -(-len(keys) // SHARES_PER_BATCH)
         files = {at: folder / f"{threading.get_ident()}-{at}" for at in range(0, len(keys), step)}
         shares = [
             self._pool.submit(
-                decode_to_file, names[at : at + step], keys[at : at + step], self._encoding, file
+                decode_to_file, paths[at : at + step], keys[at : at + step], self._encoding, file
             )
             for at, file in files.items()
         ]

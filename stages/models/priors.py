@@ -108,9 +108,9 @@ class Priors(nn.Module):
             tokens = features.tokens(probes.ids[chosen], self.bias.device)
             targets = regions.gather(1, probes.regions)[chosen].to(tokens.device)
             self.directions[0], self.bias[...] = _fit_evidence(tokens, targets)
-        logits = self.logit(tokens)
-        evidence = ((logits > 0) | (logits == logits.max())).float()
         if (n_parts := len(self.directions) - 1) > 1:
+            logits = self.logit(tokens)
+            evidence = ((logits > 0) | (logits == logits.max())).float()
             shapes = _centred(F.normalize(tokens, dim=-1), evidence)
             self.directions[1:] = part_centres.fit_centres(shapes, evidence, self.grid, n_parts)
 
@@ -125,20 +125,23 @@ class Priors(nn.Module):
             marked_ids(features, recipe.clean_class, min(recipe.masks, limit)),
             Truth(features.annotations),
         )
-        crops = [view for view in features.training_views if view.startswith(SEED)]
-        device, views = self.bias.device, [EVAL, *crops[: 2 * len(ids) <= limit]]
-        regions = [
-            truth.regions(ids, features.read(v, ids)["affine"], features.grid) for v in views
-        ]
-        shares = torch.stack([each[at] for each in regions for at in range(len(ids))]).to(device)
+        device, views = self.bias.device, [EVAL]
+        if 2 * len(ids) <= limit:
+            views += [view for view in features.training_views if view.startswith(SEED)][:1]
+        pieces, regions = [], []
+        for view in views:
+            for some, seen in features.views(ids, device, view):
+                found = truth.regions(some, seen.affine.cpu(), features.grid)
+                regions += [found[at] for at in range(len(some))]
+                pieces.append(seen.tokens)
+        shares = torch.stack(regions).to(device)
         if not (shares > 0).any():
             raise PipelineError("The training photos' masks are all empty. Pass --masks 0.")
         # The best patch of a finding that is smaller than a patch counts in full.
         best = shares[: len(ids)].nan_to_num().amax(1, keepdim=True).clamp_min(1e-6)
         shares = (shares / best.repeat(len(views), 1)).clamp_max(1)
         clean = clean_ids(features, recipe.clean_class)[: max(limit // 4, 1) * recipe.clean]
-        seen = [*((ids, view) for view in views), *[(clean, EVAL)] * bool(len(clean))]
-        tokens = torch.cat([features.tokens(some, device, view) for some, view in seen])
+        tokens = torch.cat(pieces + [seen.tokens for _, seen in features.views(clean, device)])
         shares = F.pad(shares, (0, 0, 0, len(clean)))
         are_exact = len(truth.get("mask", ids)[0]) > len(ids) / 2
         both = torch.cat([tokens, self.grid.blur(tokens.mT, gate.SURROUND).mT], -1)

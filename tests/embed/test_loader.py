@@ -22,6 +22,7 @@ def test_a_loader_gives_the_plain_decoders_pictures_in_order(tiny_photos, tmp_pa
             found = loader.load(paths[rows], keys[rows])
             plain = [Picture.load(path, tiny.encoding()) for path in paths[rows]]
             assert found.sizes.tolist() == [list(picture.size) for picture in plain]
+            assert found.shapes.tolist() == [list(each.pixels.shape[:0:-1]) for each in plain]
             expected = torch.cat([picture.pixels.permute(1, 2, 0).flatten() for picture in plain])
             assert found.data[: found.edges[-1]].equal(expected)
         with pytest.raises(PipelineError, match=r"large\.png changed or went missing"):

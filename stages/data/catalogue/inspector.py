@@ -19,9 +19,6 @@ class Inspector:
     is_own: bool
     decoding: DecodeOptions  # Its pixel range is per file, as the data set's is yet to be chosen.
 
-    def inspect_each(self, photos: list[Photo]) -> list[dict[str, Any] | str]:
-        return [self.inspect(photo) for photo in photos]
-
     def inspect(self, photo: Photo) -> dict[str, Any] | str:
         """A photo's part of its row in the survey, or the reason why it is unreadable."""
         try:

@@ -129,14 +129,12 @@ def _inspect_all(
 
     small = [file for file in files if file.n_bytes < LARGE_FILE_BYTES]
     large = [file for file in files if file.n_bytes >= LARGE_FILE_BYTES]
-    for_small = "processes" if len(small) >= MIN_PHOTOS_FOR_PROCESSES else "threads"
+    are_many, inspect = len(small) >= MIN_PHOTOS_FOR_PROCESSES, delayed(inspector.inspect)
+    for_small = ("processes", PHOTOS_PER_TASK) if are_many else ("threads", 1)
     with progress("Checking photos", len(files), "photos") as advance:
-        for group, workers in ((small, for_small), (large, "threads")):
-            step = PHOTOS_PER_TASK if workers == "processes" else 1
-            tasks = [group[start : start + step] for start in range(0, len(group), step)]
-            parallel = Parallel(n_jobs=-1, prefer=workers, return_as="generator", batch_size=1)
-            inspect = delayed(inspector.inspect_each)
-            results = parallel(inspect([file.photo for file in task]) for task in tasks)
-            for task, found in zip(tasks, results, strict=True):
-                advance(len(task))
-                yield from zip(task, found, strict=True)
+        for group, workers, step in ((small, *for_small), (large, "threads", 1)):
+            parallel = Parallel(n_jobs=-1, prefer=workers, return_as="generator", batch_size=step)
+            results = parallel(inspect(file.photo) for file in group)
+            for result in zip(group, results, strict=True):
+                advance(1)
+                yield result
