@@ -1,4 +1,4 @@
-"""Time the CPU path beside its fastest peer, OpenVINO, in one run. It needs `pip install openvino`.
+"""Time the CPU path beside its fastest peer, OpenVINO, in one run.
 
     python -m benchmarks.peer rate [N_PHOTOS]      views a second, on generated 512 px JPEGs
     python -m benchmarks.peer whole DATASET ROOT   from photos to a test score
@@ -24,6 +24,7 @@ from sklearn.linear_model import LogisticRegression
 from torchvision import transforms as T
 
 from benchmarks.speed import DEFAULTS, command, count_views, generate
+from stages.backbones.runtime import openvino
 from stages.data.datasets import ReadOptions, load_dataset
 from stages.data.features import Features
 
@@ -32,9 +33,6 @@ SIDE, N_TIMED = 224, 300
 
 def converted() -> Any:
     """A queue with a stream for each core, in the fastest precision that the CPU has."""
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Or importing reports.
-    import openvino
-
     model = timm.create_model(DEFAULTS.backbone, pretrained=True, img_size=SIDE).eval()
     model.forward = model.forward_features
     example = torch.zeros(1, 3, SIDE, SIDE)

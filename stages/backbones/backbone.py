@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cache.errors import PipelineError
-from stages.backbones import int8
+from stages.backbones import cpu
 from stages.backbones.build import build, has_class_token, n_prefix_tokens, patch_side
-from stages.backbones.engines import GraphEngine, Int8Engine, Pixels, Tokens
+from stages.backbones.cuda import GraphEngine, Pixels, Tokens
 from stages.backbones.gate import Gate
 from stages.backbones.tiles import Tiling, tile_size
 from stages.devices import has_bf16
@@ -49,8 +49,8 @@ class Backbone(nn.Module):
         self.encoding, self.device = encoding, device
         self._tile = tile_size(encoding)
         model = build(encoding, weights, self._tile).model
-        in_int8 = dtype is None and device.type == "cpu" and int8.suits(model)
-        self.dtype = dtype or (torch.float32 if in_int8 else _fastest_dtype(device))
+        is_sped_up = dtype is None and device.type == "cpu" and cpu.suits(model)
+        self.dtype = dtype or (torch.float32 if is_sped_up else _fastest_dtype(device))
         self.model = model.to(self.dtype)
         self._weights = weights if self.dtype == torch.float16 else b""
         patch = patch_side(self.model)
@@ -68,9 +68,8 @@ class Backbone(nn.Module):
                 if hasattr(module, "fused_attn"):
                     module.fused_attn = False
         self.to(device).eval()
-        self.engine: Int8Engine | GraphEngine | None = None
-        if in_int8:
-            self.engine = Int8Engine(self.model, self._embed_with)
+        self._fast_model = cpu.sped_up(self.model) if is_sped_up else None
+        self.engine: GraphEngine | None = None
 
     def forward(self, pixels: Pixels) -> Tokens:
         """The plainest path, all at once."""
@@ -107,7 +106,7 @@ class Backbone(nn.Module):
         self.engine = GraphEngine(partial(self._embed_with, self.model), batch, compile)
 
     def close(self) -> None:
-        if isinstance(self.engine, GraphEngine):
+        if self.engine:
             self.engine.close()
         self.engine = None
 
@@ -129,14 +128,14 @@ class Backbone(nn.Module):
 
     def _ways(self, plainly: bool) -> tuple[Any, Callable[[Pixels], Tokens]]:
         """The model to use, and a function that embeds whole views."""
-        engine = None if plainly else self.engine
-        embed = engine or partial(self._embed_with, self.model)
+        model = self.model if plainly else self._fast_model or self.model
+        embed = (None if plainly else self.engine) or partial(self._embed_with, model)
 
         def whole(views: Pixels) -> Tokens:
             batches = self.tiling.cut(views).split(self.tiles_per_batch)
             return self.tiling.stitch(*map(torch.cat, zip(*map(embed, batches), strict=True)))
 
-        return getattr(engine, "model", self.model), whole
+        return model, whole
 
     def _gated(self, model: Any, whole: Callable[[Pixels], Tokens], pixels: Pixels) -> Tokens:
         cls, patches = whole(pixels)

@@ -9,8 +9,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from stages.backbones.backbone import Backbone
-from stages.backbones.engines import Pixels, pack_linear_layers
+from stages.backbones.backbone import Backbone, Pixels
+from stages.backbones.cpu import pack_linear_layers
 from stages.backbones.weights import load_weights
 from stages.devices import single_core_threads, tensor_cores
 from stages.images.encoding import Encoding

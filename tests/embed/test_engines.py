@@ -1,17 +1,22 @@
+import os
+import subprocess
+import sys
+
 import pytest
 import safetensors.torch
 import timm
 import torch
 
-from stages.backbones import engines, int8
+from stages.backbones import cpu
 from stages.backbones.backbone import Backbone
 from stages.backbones.weights import hub_weights
+from stages.devices import has_bf16, single_core_threads
 from tests import tiny
 
 CPU, VIT = torch.device("cpu"), "vit_small_patch14_reg4_dinov2.lvd142m"
 
 needs_kernels = pytest.mark.skipif(
-    not int8.suits(timm.create_model("test_vit")), reason="8-bit products need an x86 CPU"
+    not cpu.suits(timm.create_model("test_vit")), reason="8-bit products need an x86 CPU"
 )
 
 
@@ -31,27 +36,70 @@ def pixels():
 
 
 @needs_kernels
-@pytest.mark.parametrize("attention", [torch.float32, torch.bfloat16])
-def test_8_bit_tokens_are_close_on_any_picture(backbone, pixels, attention):
-    found = backbone._embed_with(int8.convert(backbone.model, attention), pixels)[1]
-    cosines = torch.cosine_similarity(found, backbone(pixels)[1], -1).mean(1)
-    assert 0.995 < cosines[:2].min() < 1 and cosines.min() > 0.95
+@pytest.mark.parametrize("bf16", sorted({False, has_bf16(CPU)}))
+@pytest.mark.parametrize(
+    ("in_8_bits", "usual", "worst"), [(True, 0.995, 0.93), (False, 0.999, 0.99)]
+)
+def test_fast_tokens_are_close_on_any_picture(backbone, pixels, bf16, in_8_bits, usual, worst):
+    from stages.backbones.blocks import compiled_blocks
+
+    model = backbone.model
+    tokens = model._pos_embed(model.patch_embed(backbone._normalised(pixels)))
+    found = model.norm(compiled_blocks(model, in_8_bits, bf16, 2)(tokens, None))
+    cosines = torch.cosine_similarity(found, model.norm(model.blocks(tokens)), -1).mean(1)
+    assert cosines[:2].min() > usual and cosines.min() > worst
+    assert (cosines.max() < 0.9995) == in_8_bits
 
 
 @needs_kernels
-def test_it_steps_back_when_the_tokens_drift(pixels, monkeypatch, capsys):
-    monkeypatch.setattr(int8, "REACH", 1.0)
+def test_a_view_depends_neither_on_its_batch_nor_on_its_thread(backbone, pixels):
+    together = backbone.embed(pixels)[1]
+    with single_core_threads(2) as cores:
+        alone = [patches for _, patches in cores.map(backbone.embed, pixels.split(1))]
+    assert torch.cosine_similarity(torch.cat(alone), together, -1).mean(1).min() > 0.99
+
+
+@needs_kernels
+def test_it_steps_down_when_the_tokens_drift(pixels, monkeypatch, capsys):
+    monkeypatch.setattr("stages.backbones.blocks.REACH", 1.0)
     backbone = Backbone(tiny.encoding(112, backbone=VIT), hub_weights(VIT), CPU)
     for _ in range(2):
-        torch.testing.assert_close(backbone.embed(pixels), backbone(pixels), atol=1e-3, rtol=0)
-    assert capsys.readouterr().err.count("Going on in float32") == 1
+        cosines = torch.cosine_similarity(backbone.embed(pixels)[1], backbone(pixels)[1], -1)
+        assert cosines.mean() > cpu.MIN_COSINE
+    assert capsys.readouterr().err.count("With 8-bit products, these photos") == 1
+
+
+@needs_kernels
+def test_a_kernel_that_ignores_the_mask_is_caught(monkeypatch, capsys):
+    from stages.backbones.runtime import Runner
+
+    run = Runner.__call__
+    monkeypatch.setattr(Runner, "__call__", lambda self, tokens, mask: run(self, tokens, None))
+    backbone = Backbone(tiny.encoding(112, backbone=VIT), hub_weights(VIT), CPU)
+    arguments = torch.rand(1, 3, 112, 112), (torch.arange(64) // 32)[None], 2
+    torch.testing.assert_close(
+        backbone.embed_apart(*arguments), backbone.embed_apart(*arguments, plainly=True)
+    )
+    assert "Going on with plain PyTorch" in capsys.readouterr().err
+
+
+@needs_kernels
+def test_openvino_is_imported_without_its_telemetry(tmp_path):
+    (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('Telemetry was loaded.')")
+
+    def error_of(module):
+        command, env = [sys.executable, "-c", f"import {module}"], {"PYTHONPATH": str(tmp_path)}
+        return subprocess.run(command, env=os.environ | env, capture_output=True, text=True).stderr
+
+    assert "Telemetry was loaded" in error_of("openvino")
+    assert error_of("stages.backbones.runtime") == ""
 
 
 @pytest.mark.parametrize(
     "options", [{"qk_norm": True}, {"act_layer": "silu"}, {"norm_layer": "rmsnorm"}], ids=str
 )
 def test_blocks_of_another_kind_are_left_alone(options):
-    assert not int8.suits(timm.create_model("test_vit", **options))
+    assert not cpu.suits(timm.create_model("test_vit", **options))
 
 
 @needs_kernels
@@ -62,7 +110,7 @@ def test_packed_layers_compute_the_same(monkeypatch):
         torch.rand(2, 3, 160, 160),
     )
     expected = model.forward_features(inputs)
-    engines.pack_linear_layers(model)
+    cpu.pack_linear_layers(model)
     torch.testing.assert_close(model.forward_features(inputs), expected, atol=1e-4, rtol=0)
 
 

@@ -1,0 +1,131 @@
+"""The fast ways to run a backbone on an x86 CPU."""
+
+import copy
+import importlib.util
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from statistics import fmean
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from timm.layers import Attention, Mlp
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from stages.console import note
+from stages.devices import has_bf16
+
+MIN_COSINE = 0.995
+VIEWS_PER_CHECK = 512
+USUAL_ROWS = 1024  # Packed weights are laid out for about this many tokens at once.
+
+Tokens = Float[Tensor, "batch token width"]
+Mask = Float[Tensor, "batch 1 token token"] | None  # Added to attention's logits.
+Way = tuple[str, Callable[[], Callable[[Tokens, Mask], Tokens]]]  # A name, and a builder.
+
+
+def suits(model: Any) -> bool:
+    """Whether this model's blocks are of the plain kind, and this CPU has the kernels."""
+    return (
+        torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        and importlib.util.find_spec("openvino") is not None
+        and type(model) is VisionTransformer
+        and all(map(_is_plain, model.blocks))
+    )
+
+
+def sped_up(model: Any) -> Any:
+    """A model whose blocks OpenVINO runs, and which shares its other layers with this one."""
+    faster = copy.copy(model)
+    faster._modules = model._modules | {"blocks": nn.Sequential(_FastBlocks(model))}
+    return faster
+
+
+def pack_linear_layers(model: nn.Module) -> None:
+    """Give float32 products to oneDNN. PyTorch's own library leaves AVX-512 idle on AMD's CPUs."""
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return
+    for layer in model.modules():
+        if type(layer) is nn.Linear:
+            packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, USUAL_ROWS)
+            layer.forward = partial(_packed_linear, packed, layer.bias)  # type: ignore[method-assign]
+
+
+def _packed_linear(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+class _FastBlocks(nn.Module):
+    """Views with a mask take other kernels and drift differently, so they are checked apart."""
+
+    def __init__(self, model: Any) -> None:
+        from stages.backbones.blocks import compiled_blocks
+
+        super().__init__()
+        bf16, n_cores = has_bf16(torch.device("cpu")), torch.get_num_threads()
+        build = partial(compiled_blocks, model, bf16=bf16, n_cores=n_cores)
+        ways = [
+            ("8-bit products", cache(partial(build, in_8_bits=True))),
+            ("bfloat16" if bf16 else "float32", cache(partial(build, in_8_bits=False))),
+        ]
+        self._whole, self._masked = (_Ladder(model, ways, what) for what in ("photos", "regions"))
+
+    def forward(self, tokens: Tokens, attn_mask: Mask = None) -> Tokens:
+        return (self._whole if attn_mask is None else self._masked)(tokens, attn_mask)
+
+
+class _Ladder:
+    """It compares some of the user's own views with PyTorch's, and steps down if they drift."""
+
+    def __init__(self, model: Any, ways: Sequence[Way], what: str) -> None:
+        """`ways` are from the fastest on."""
+        self._model, self._what = model, what
+        self._ways = [*ways, ("plain PyTorch", lambda: self._plainly)]
+        self._lock, self._until_check, self._cosines = threading.Lock(), 0, list[float]()
+
+    def __call__(self, tokens: Tokens, mask: Mask) -> Tokens:
+        with self._lock:  # Other threads wait for a verdict.
+            while self._until_check <= 0 and len(self._ways) > 1:
+                found = self._ways[0][1]()(tokens, mask)
+                if self._is_faithful(tokens, mask, found):
+                    self._until_check = VIEWS_PER_CHECK
+                    return found
+                name, cosine = self._ways.pop(0)[0], fmean(self._cosines)
+                note(
+                    f"With {name}, these {self._what} keep a cosine of only {cosine:.3f}. "
+                    f"Going on with {self._ways[0][0]}."
+                )
+                self._cosines.clear()
+            self._until_check -= len(tokens)
+            blocks = self._ways[0][1]()
+        return blocks(tokens, mask)
+
+    def _is_faithful(self, tokens: Tokens, mask: Mask, found: Tokens) -> bool:
+        """One view will do, unless it is poor. Then the whole batch is asked."""
+        for row in range(len(tokens)):
+            true = self._plainly(tokens[row, None], None if mask is None else mask[row, None])
+            cosines = F.cosine_similarity(self._model.norm(found[row]), self._model.norm(true), -1)
+            self._cosines.append(float(cosines.mean()))
+            if fmean(self._cosines) >= MIN_COSINE:
+                return True
+        return False
+
+    def _plainly(self, tokens: Tokens, mask: Mask) -> Tokens:
+        for block in self._model.blocks:
+            tokens = block(tokens, attn_mask=mask)
+        return tokens
+
+
+def _is_plain(block: Any) -> bool:
+    if (type(block), type(block.attn), type(block.mlp)) != (Block, Attention, Mlp):
+        return False
+    attention = block.attn
+    extras = attention.q_norm, attention.norm, getattr(attention, "gate", None), block.mlp.norm
+    return (
+        isinstance(block.norm1, nn.LayerNorm)
+        and repr(block.mlp.act) in ("GELU()", repr(nn.GELU()))  # timm's own, or PyTorch's.
+        and all(isinstance(extra, nn.Identity | None) for extra in extras)
+    )
