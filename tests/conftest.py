@@ -72,3 +72,8 @@ def tiny_run(tmp_path_factory, tiny_cache):
             return pipeline.fit_head(tiny_cache, **settings).absolute()
 
     return trained
+
+
+@pytest.fixture
+def cropping_as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr("stages.images.pixels.CROPPED_BY_PILLOW", ())

@@ -110,7 +110,7 @@ def test_a_head_keeps_every_tensor_on_its_device(key, task):
 
 
 @pytest.fixture(params=[{}, {"size": (176, 80), "tile": 64}], ids=["whole", "tiled"])
-def embedding(request, tiny_settings):
+def embedding(request, tiny_settings, cropping_as_on_a_gpu):
     """A backbone, some photos, and a function that does all of embed's work on the device."""
     encoding = tiny.encoding(**request.param)
     backbone = Backbone(encoding, Path(tiny_settings["weights"]).read_bytes(), CPU, torch.float32)
@@ -195,7 +195,7 @@ def test_a_replayed_backbone_pads_its_batches_and_keeps_each_result(embedding, m
 
     backbone, static = embedding[0], []
     pixels = torch.rand(backbone.batch_size + 1, 3, *backbone.encoding.size[::-1])
-    monkeypatch.setattr("stages.backbones.engines.Graphed", graphed)
+    monkeypatch.setattr("stages.backbones.cuda.Graphed", graphed)
     backbone.speed_up(compile=False)
     torch.testing.assert_close(backbone.embed(pixels), backbone(pixels), atol=1e-4, rtol=0)
 

@@ -75,14 +75,15 @@ class Embedder:
             in_processes=device.type != "cpu" and setup.n_views >= VIEWS_TO_REPAY_PROCESSES,
         )
         # On a CPU, a core to each batch is faster than all cores on each operation.
-        self._device_threads = single_core_threads(
-            torch.get_num_threads() if device.type == "cpu" else 1
-        )
+        n_threads = torch.get_num_threads() if device.type == "cpu" else 1
+        self._device_threads, self._n_ahead = single_core_threads(n_threads), max(2, n_threads)
 
     def run(self, work: Work, advance: Advance = lambda n_views: None) -> None:
         views, keys = work.job.views, [key for key in work.job.keys if key]
-        step, queued = self._backbone.batch_size, []
+        step, queued = self._backbone.batch_size, list[Callable[[], ByView]]()
         for rows in (slice(start, start + step) for start in range(0, len(keys), step)):
+            if len(queued) > self._n_ahead:  # Or all of a job's photos would wait in memory.
+                queued[-1 - self._n_ahead]()
             photos = PhotoBatch(self._loader.load(work.paths[rows], keys[rows]), self.device)
             queued.append(self._queue(self._embed, views, keys[rows], photos, advance))
         batches = [wait() for wait in queued]

@@ -1,26 +1,26 @@
 """Cut views from a batch of photos of any shapes, on the device."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int, UInt8
 from numpy.typing import ArrayLike
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
 from stages.devices import upload
+from stages.images.crops import crop_canvas, crop_image, sharing_a_canvas
 from stages.images.decode import Decoded, Source
 from stages.images.encoding import Encoding, Size
-from stages.images.geometry import centres
 from stages.images.views import ViewPlan
 from stages.images.working import working_copy
 
-PIXELS_AT_ONCE = 2**25
-MAX_PADDING = 4  # The most that a canvas may take, as a multiple of its photos' own pixels.
+CROPPED_BY_PILLOW = ("cpu",)  # There it is several times as fast as tensors are.
 LUMA = (0.299, 0.587, 0.114)
 
 
@@ -65,6 +65,11 @@ class Packed:
         np.concatenate(flat, out=packed.data.numpy()[: packed.edges[-1]])
         return packed
 
+    def images(self) -> list[Image.Image]:
+        data, shapes = self.data.numpy(), self.shapes.tolist()
+        starts = zip(shapes, self.edges[:-1], strict=True)
+        return [Image.frombytes("RGB", shape, data[start:].data) for shape, start in starts]
+
     def padded(self, rows: slice) -> UInt8[Tensor, "batch height width 3"]:
         """Some of the photos, each filled out to the largest by whatever bytes lie near."""
         widths, heights = self.shapes[rows].T[..., None]
@@ -80,24 +85,25 @@ class Packed:
 
 
 class PhotoBatch:
-    """Photos on the device, padded to a few shapes. Resampling gives the padding no weight."""
+    """A GPU holds the photos padded to a few shapes. Resampling gives the padding no weight."""
 
     def __init__(self, photos: Packed | Sequence[Picture], device: torch.device) -> None:
         packed = photos if isinstance(photos, Packed) else Packed.of(photos, device)
         self.sizes, self._device = packed.sizes, device
+        self._images = packed.images() if device.type in CROPPED_BY_PILLOW else []
+        if self._images:
+            return
         self._lengths = self._tensor(packed.shapes)
         if device.type == "cuda":  # It pads them far faster than the host could.
             packed = replace(packed, data=upload(packed.data, device))
-        runs = _sharing_a_canvas(packed.shapes.tolist())
+        runs = sharing_a_canvas(packed.shapes.tolist())
         self._canvases = [(rows, packed.padded(rows).to(device)) for rows in runs]
 
     def render(
         self, plan: ViewPlan, size: Size, fill: Float[Tensor, "3 1 1"]
     ) -> Float[Tensor, "batch 3 height width"]:
         """Make a view, in RGB from 0 to 1. Whatever lies outside the photo is `fill`."""
-        crop = self._tensor(plan.crop)
-        pieces = [_crop(size, photos, crop[at], self._lengths[at]) for at, photos in self._canvases]
-        pixels = torch.cat(pieces).div_(255)
+        pixels = self._cropped(plan.crop, size).div_(255)
         if plan.colour is not None:
             pixels = _recolour(pixels, self._tensor(plan.colour))
         if plan.turn is not None:
@@ -105,66 +111,17 @@ class PhotoBatch:
             pixels = F.grid_sample(pixels - fill, points, align_corners=False) + fill
         return pixels
 
+    def _cropped(
+        self, crops: Float[np.ndarray, "batch 2 3"], size: Size
+    ) -> Float[Tensor, "batch 3 height width"]:
+        if self._images:
+            return torch.stack(list(map(partial(crop_image, size), self._images, crops))).float()
+        crop, lengths = self._tensor(crops), self._lengths
+        return torch.cat([crop_canvas(size, c, crop[at], lengths[at]) for at, c in self._canvases])
+
     def _tensor(self, values: np.ndarray) -> Tensor:
         on_host = torch.from_numpy(np.ascontiguousarray(values, np.float32))
         return on_host.to(self._device, non_blocking=self._device.type == "cuda")
-
-
-def _sharing_a_canvas(shapes: Sequence[Sequence[int]]) -> Iterator[slice]:
-    """Split photos into runs that can be padded to one shape without taking much memory."""
-    start = widest = tallest = n_pixels = 0
-    for row, (width, height) in enumerate(shapes):
-        padded = (row + 1 - start) * max(widest, width) * max(tallest, height)
-        if row > start and padded > min(PIXELS_AT_ONCE, MAX_PADDING * (n_pixels + width * height)):
-            yield slice(start, row)
-            start, widest, tallest, n_pixels = row, 0, 0, 0
-        widest, tallest = max(widest, width), max(tallest, height)
-        n_pixels += width * height
-    yield slice(start, len(shapes))
-
-
-def _crop(
-    size: Size,
-    photos: UInt8[Tensor, "batch height width 3"],
-    crop: Float[Tensor, "batch 2 3"],
-    lengths: Float[Tensor, "batch 2"],
-) -> Float[Tensor, "batch 3 height width"]:
-    columns = photos.transpose(1, 2).to(torch.float32, memory_format=torch.contiguous_format)
-    narrow = _resample(columns, crop[:, 0, 0], crop[:, 0, 2], lengths[:, 0], size.width)
-    view = _resample(
-        narrow.transpose(1, 2), crop[:, 1, 1], crop[:, 1, 2], lengths[:, 1], size.height
-    )
-    return view.permute(0, 3, 1, 2).contiguous()
-
-
-def _resample(
-    lines: Float[Tensor, "batch line other 3"],
-    scale: Float[Tensor, " batch"],
-    shift: Float[Tensor, " batch"],
-    length: Float[Tensor, " batch"],
-    size: int,
-) -> Float[Tensor, "batch size other 3"]:
-    """Antialiased bicubic, as in Pillow. Each new line is a weighted bag of a few old ones.
-
-    Pillow also rounds after each axis, and in smooth regions a backbone notices that.
-    """
-    n_photos, n_lines = lines.shape[:2]
-    reach = math.ceil(2 * max(1, n_lines / size))
-    scale, shift, length = (values[:, None, None] for values in (scale, shift, length))
-    targets = (centres(size, lines.device)[:, None] * scale + shift + 1) * length / 2 - 0.5
-    sources = targets.floor() + torch.arange(1 - reach, 1 + reach, device=lines.device)
-    x = ((sources - targets) / (scale.abs() * length / size).clamp_min(1)).abs().clamp_max(2)
-    weights = torch.where(x < 1, (3 * x - 5) * x**2 + 2, (2 - x) ** 2 * (1 - x))
-    weights = weights * ((sources >= 0) & (sources < length))
-    weights = weights / weights.cumsum(-1)[..., -1:]  # Unlike a sum, unmoved by the batch's reach.
-    first = n_lines * torch.arange(n_photos, device=lines.device)[:, None, None]
-    mixed = F.embedding_bag(
-        (first + sources.clamp(0, n_lines - 1).long()).flatten(0, 1),
-        lines.reshape(n_photos * n_lines, -1),
-        per_sample_weights=weights.flatten(0, 1),
-        mode="sum",
-    )
-    return mixed.round_().clamp_(0, 255).view(n_photos, size, *lines.shape[2:])
 
 
 def _recolour(

@@ -53,6 +53,7 @@ def test_wrong_tokens_are_neither_committed_nor_kept(embed, spoil, monkeypatch):
     assert not sections_kept()
 
 
+@pytest.mark.usefixtures("cropping_as_on_a_gpu")
 def test_photos_that_are_overwritten_on_the_device_are_caught(embed, monkeypatch):
     def overwritten(pictures, device):
         photos = PhotoBatch(pictures, device)

@@ -75,6 +75,7 @@ def test_decoding_keeps_what_the_view_needs_on_both_axes(photo, view, tile, kept
     assert (picture.size, picture.pixels.shape[:0:-1]) == (photo, kept)
 
 
+@pytest.mark.usefixtures("cropping_as_on_a_gpu")
 def test_strips_that_cross_are_not_padded_to_a_square():
     encoding, shapes = tiny.encoding(), [(2000, 3), (3, 2000), (90, 90), (80, 100)] * 2
     pictures = [Picture.load(Image.new("L", s, 30 * n), encoding) for n, s in enumerate(shapes)]

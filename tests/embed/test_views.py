@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -89,6 +91,18 @@ def test_the_centre_view_is_the_papers(seed):
     assert (found[0] - expected).abs().max() < 0.02
 
 
+@given(views, keys, st.lists(sizes, min_size=1, max_size=3), framings)
+def test_a_gpu_crops_as_pillow_does(view, key, shapes, framing):
+    rng = np.random.default_rng(0)
+    photos = [Image.fromarray(rng.integers(256, size=(h, w, 3), dtype=np.uint8)) for w, h in shapes]
+    crop = np.concatenate([plan(view, key, size, framing).crop for size in shapes])
+    expected = render(photos, ViewPlan(crop))
+    with patch("stages.images.pixels.CROPPED_BY_PILLOW", ()):
+        levels = 255 * (render(photos, ViewPlan(crop)) - expected).abs()
+    assert levels.max() < 2.5 and levels.mean() < 0.05
+
+
+@pytest.mark.usefixtures("cropping_as_on_a_gpu")
 @pytest.mark.parametrize("view", ["eval", "seed0", "turned0"])
 def test_a_view_does_not_depend_on_its_batch(view):
     photo, wide = tiny.draw_photo("red", 0), tiny.draw_photo("blue", 1).resize((500, 140))
