@@ -32,6 +32,7 @@ app.add_typer(caches.app, name="cache")
 def main() -> None:
     # Huge pages spare PyTorch a page fault for every 4 kB of each large tensor on Linux.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    gc.set_threshold(100_000)  # Or much of start-up goes on searching new modules for garbage.
     try:
         app(prog_name="pipeline")
     except PipelineError as error:
