@@ -19,6 +19,7 @@ from cache.errors import PipelineError
 from cache.store import LOCK, Entry, busy
 
 LEASE_SECONDS = 60
+SETTLE_SECONDS = 3  # Longer than a rival takes from reading a lapsed lease to replacing it.
 
 
 class Bucket:
@@ -66,16 +67,13 @@ class Bucket:
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Hold a lease, renewed in the background, which lapses if this process is killed."""
-        with suppress(FileNotFoundError):
-            # A cache that was copied from a folder brings that folder's lock, which is empty.
-            if float(self.read(LOCK) or 0) < time.time():
-                self.remove([LOCK])
         try:
             path = f"{self._store.path}/{LOCK}"
             self._call(self._store.fs._pipe_file, path, _expiry(), mode="create")
         except FileExistsError:
-            cure = f"Wait for it to finish or, if it was killed, for {LEASE_SECONDS} seconds."
-            raise busy(self.location, cure) from None
+            if not self._take_over():
+                cure = f"Wait for it to finish or, if it was killed, for {LEASE_SECONDS} seconds."
+                raise busy(self.location, cure) from None
         done = threading.Event()
 
         def renew() -> None:
@@ -94,6 +92,16 @@ class Bucket:
 
     def free_bytes(self) -> float:
         return math.inf
+
+    def _take_over(self) -> bool:
+        """Replace a lease that has lapsed. Of commands that do so together, the last has it."""
+        with suppress(FileNotFoundError):
+            # A cache that was copied from a folder brings that folder's lock, which is empty.
+            if float(self.read(LOCK) or 0) < time.time():
+                self.write(LOCK, ours := _expiry())
+                time.sleep(SETTLE_SECONDS)
+                return self.read(LOCK) == ours
+        return False
 
     def _get(self, name: str, span: RangeByteRequest | None = None) -> bytes:
         found = self._call(self._store.get, name, default_buffer_prototype(), span)

@@ -3,7 +3,10 @@
 import os
 import subprocess
 import sys
+import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import fsspec
@@ -96,10 +99,32 @@ def test_the_lease_keeps_out_a_second_writer_and_is_renewed(s3, url, monkeypatch
 
 
 @pytest.mark.parametrize("left", [b"1.0", b""], ids=["by a killed writer", "by copying a folder"])
-def test_a_lock_that_was_left_lapses(s3, url, left):
+def test_a_lock_that_was_left_lapses(s3, url, left, monkeypatch):
+    monkeypatch.setattr(remote, "SETTLE_SECONDS", 0)
     s3.pipe(f"{url}/{LOCK}", left)
     with open_store(url).lock():
         assert float(s3.cat(f"{url}/{LOCK}")) > 1
+
+
+def test_only_one_of_two_writers_takes_over_a_lapsed_lease(s3, url, monkeypatch):
+    s3.pipe(f"{url}/{LOCK}", b"1.0")
+    both_saw_it, both_tried, read = threading.Barrier(2), threading.Barrier(2), remote.Bucket.read
+
+    def read_together(bucket, name):
+        if (found := read(bucket, name)) == b"1.0":
+            both_saw_it.wait(30)
+        return found
+
+    def write(_):
+        with suppress(PipelineError), open_store(url).lock():
+            both_tried.wait(30)
+            return True
+        both_tried.wait(30)
+        return False
+
+    monkeypatch.setattr(remote.Bucket, "read", read_together)
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(pool.map(write, range(2))) == [False, True]
 
 
 def test_a_missing_bucket_is_a_message(s3, embed, fixed_photos):
