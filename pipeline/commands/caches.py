@@ -23,7 +23,8 @@ def ls(locations: Annotated[list[str] | None, Argument(metavar="[DIR]...")] = No
     from cache.manage import summarise
 
     rows = []
-    for location in locations or map(str, sorted(workspace.FEATURES.glob("*"))):
+    named = list(map(workspace.find_cache, locations or []))
+    for location in named or map(str, sorted(workspace.FEATURES.glob("*"))):
         if (summary := summarise(location)) is None:
             if locations:
                 raise PipelineError(f"{location} is not a feature cache. Name a cache's folder.")
