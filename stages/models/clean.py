@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 from statistics import NormalDist
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ SIGNIFICANCE = 0.025  # The chance of finding a clean class where there is none.
 PLAIN = 0.97  # An AUROC: nearly every pair of photos agrees.
 
 Tokens = Float[Tensor, "batch patch width"]
+Distances = Float[Tensor, "batch patch"]
 
 
 class Distance(nn.Module):
@@ -46,7 +47,7 @@ class Distance(nn.Module):
         self.whitening = inverse.T.contiguous().to(points.device)
         return self
 
-    def forward(self, tokens: Tokens) -> Float[Tensor, "batch patch"]:
+    def forward(self, tokens: Tokens) -> Distances:
         """The logarithm of the squared Mahalanobis distance."""
         weight, bias = self.whitening.T, -(self.mean[:, None] * self.whitening).sum(0)
         white = F.linear(tokens, weight.to(tokens.dtype), bias.to(tokens.dtype))
@@ -93,11 +94,12 @@ def find_clean_class(
         if scores[label] <= 0:
             break
         own, others = own_and_others(label)
-        ours, theirs = _against_both(own, others)
+        own_from_own, others_from_own = map(torch.exp, _distances(own, others))
+        others_from_others, own_from_others = map(torch.exp, _distances(others, own))
         # Against each other's Gaussians. A large finding raises all of its photo's distances.
-        findings = _spot(ours.from_others.sqrt()), _spot(theirs.from_class.sqrt())
+        findings = _spot(own_from_others.sqrt()), _spot(others_from_own.sqrt())
         # A spot that only the class's own Gaussian explains, as a mild defect's does.
-        marks = [_spot(each.from_others - each.from_class) for each in (theirs, ours)]
+        marks = _spot(others_from_others - others_from_own), _spot(own_from_others - own_from_own)
         is_likely = scores[label] >= bar >= _z_score(*marks)
         is_plain = auroc(*findings) >= PLAIN > auroc(*marks) and _z_score(*findings) >= bar
         if not (is_likely or is_plain):
@@ -111,29 +113,17 @@ def find_clean_class(
 
 def _stands_out(own: Tokens, strangers: Tokens) -> float:
     """How surely strangers have higher spots than a class's own photos, against that class."""
+    return _z_score(*map(_spot, _distances(own, strangers)))
+
+
+def _distances(own: Tokens, strangers: Tokens) -> tuple[Distances, Distances]:
+    """Those of a class's own photos and of strangers, from the other half of that class."""
     ours, theirs = [], []
     for (fitted, held_out), (_, tested) in zip(_halves(own), _halves(strangers), strict=True):
         distance = Distance(own.shape[2]).fit(fitted)
-        ours.append(_spot(distance(held_out)))
-        theirs.append(_spot(distance(tested)))
-    return _z_score(np.concatenate(ours), np.concatenate(theirs))
-
-
-class _Distances(NamedTuple):
-    """Squared, from a class that may be clean, and from the other classes."""
-
-    from_class: Float[Tensor, "batch patch"]
-    from_others: Float[Tensor, "batch patch"]
-
-
-def _against_both(own: Tokens, strangers: Tokens) -> tuple[_Distances, _Distances]:
-    """Those of the class's own photos, and those of the strangers."""
-    pieces = []
-    for (fitted, held_out), (rest, tested) in zip(_halves(own), _halves(strangers), strict=True):
-        gaussians = [Distance(own.shape[2]).fit(tokens) for tokens in (fitted, rest)]
-        pieces.append([each(photos).exp() for photos in (held_out, tested) for each in gaussians])
-    joined = [torch.cat(halves) for halves in zip(*pieces, strict=True)]
-    return _Distances(*joined[:2]), _Distances(*joined[2:])
+        ours.append(distance(held_out))
+        theirs.append(distance(tested))
+    return torch.cat(ours), torch.cat(theirs)
 
 
 def _halves(tokens: Tokens) -> list[tuple[Tokens, Tokens]]:
@@ -141,7 +131,7 @@ def _halves(tokens: Tokens) -> list[tuple[Tokens, Tokens]]:
     return [(first, second), (second, first)]
 
 
-def _spot(values: Float[Tensor, "batch patch"]) -> Float[np.ndarray, " batch"]:
+def _spot(values: Distances) -> Float[np.ndarray, " batch"]:
     return (values.topk(PEAK_PATCHES).values.mean(1) - values.quantile(0.25, dim=1)).cpu().numpy()
 
 
