@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # Its submodules load when first used, which spares predict their start-up.
 import torch
-from jaxtyping import Bool, Float
-from PIL import Image, ImageColor
+from jaxtyping import Bool, Float, Shaped, UInt8
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
 from stages.explanations import parts
 from stages.explanations.lettering import badge
 from stages.images.geometry import Grid, centres, inside, invert, over_photo, transform
-from stages.images.pixels import LUMA, Picture
+from stages.images.pixels import Picture
 
 TILE = 128  # A close-up's side.
 CLOSE_UP_MARGIN, CLOSEST = 1.3, 3  # Of the part's extent, and in patches.
@@ -26,7 +26,6 @@ EVIDENCE_COLOUR = "#00d5ff"
 UNCROPPED = 0.99  # The view's share of each side of the photo.
 
 Size = tuple[int, int]
-Rgb = Float[np.ndarray, "height width 3"]
 
 
 class Window(NamedTuple):
@@ -64,12 +63,13 @@ class FramedPhoto:
         """Each part tinted, outlined and numbered."""
         fields, seen = self._spread(torch.cat([maps, evidence[:, None]], 1), Window(), size)
         lead, winner = (t.numpy() for t in parts.claims(fields[..., :-1], fields[..., -1]).max(-1))
-        rgb, places = _greyed(self.plain(size)), {}
+        picture, places = _greyed(self.plain(size)), {}
         for part in np.intersect1d(winner[(lead > 0) & seen], parts.found(maps, evidence)).tolist():
             region = (lead > 0) & seen & (winner == part)
-            rgb = _mix(rgb, parts.colour(part), TINT * region + (1 - TINT) * _outline(region))
+            _paint(picture, parts.colour(part), region, TINT)
+            _paint(picture, parts.colour(part), _outline(region))
             places[part] = _heart(region)
-        picture = _image(_mix(rgb, "white", VEIL * ~seen))
+        _paint(picture, "white", ~seen, VEIL)
         for part, place in places.items():
             badge(picture, place, part, radius=max(7, max(size) // 36))
         return picture
@@ -80,10 +80,11 @@ class FramedPhoto:
         """A grey photo, warmer where the support is higher, with the evidence outlined."""
         fields, seen = self._spread(torch.stack([support, evidence], 1), Window(), size)
         heat, strength = fields.permute(2, 0, 1).numpy()
-        rgb = _greyed(self.plain(size))
-        rgb += (HEAT_OPACITY * heat * seen)[..., None] * (heat_colours(heat) - rgb)
-        rgb = _mix(rgb, EVIDENCE_COLOUR, _outline((strength > parts.IN_EVIDENCE) & seen))
-        return _image(_mix(rgb, "white", VEIL * ~seen))
+        picture = _greyed(self.plain(size))
+        _paint(picture, Image.fromarray(heat_colours(heat)), heat * seen, HEAT_OPACITY)
+        _paint(picture, EVIDENCE_COLOUR, _outline((strength > parts.IN_EVIDENCE) & seen))
+        _paint(picture, "white", ~seen, VEIL)
+        return picture
 
     @property
     def is_cropped(self) -> bool:
@@ -99,9 +100,10 @@ class FramedPhoto:
         """A square around the largest piece of a part that wins some patch, outlined."""
         window, size = self._around(claim > 0), (TILE, TILE)
         fields, seen = self._spread(claim[:, None], window, size)
-        region = (fields[..., 0].numpy() > 0) & seen
-        rgb = _mix(np.asarray(self._cut(window, size), np.float32), "white", SHADE * ~region)
-        return _image(_mix(rgb, parts.colour(part), _outline(region)))
+        picture, region = self._cut(window, size), (fields[..., 0].numpy() > 0) & seen
+        _paint(picture, "white", ~region, SHADE)
+        _paint(picture, parts.colour(part), _outline(region))
+        return picture
 
     def _around(self, won: Bool[Tensor, " patch"]) -> Window:
         size = torch.tensor(self.size)
@@ -135,10 +137,10 @@ class FramedPhoto:
         return fields[0].permute(1, 2, 0), inside(points).numpy()
 
 
-def heat_colours(heat: Float[np.ndarray, "height width"]) -> Rgb:
+def heat_colours(heat: Float[np.ndarray, "*place"]) -> UInt8[np.ndarray, "*place 3"]:
     from matplotlib import colormaps
 
-    return 255 * colormaps["inferno"](0.2 + 0.75 * heat)[..., :3]
+    return colormaps["inferno"](0.2 + 0.75 * heat, bytes=True)[..., :3]
 
 
 def save_jpeg(picture: Image.Image, path: Path, comment: bytes = b"") -> None:
@@ -146,14 +148,21 @@ def save_jpeg(picture: Image.Image, path: Path, comment: bytes = b"") -> None:
     picture.save(path, "JPEG", quality=88, subsampling=0, comment=comment)
 
 
-def _mix(rgb: Rgb, colour: str, amount: Float[np.ndarray, "height width"] | float) -> Rgb:
-    target = np.array(ImageColor.getrgb(colour), np.float32)
-    return rgb + np.asarray(amount, np.float32)[..., None] * (target - rgb)
+def _paint(
+    picture: Image.Image,
+    paint: str | Image.Image,
+    amount: Shaped[np.ndarray, "height width"],
+    opacity: float = 1.0,
+) -> None:
+    """`amount` is from 0 to 1 at each pixel."""
+    picture.paste(
+        paint, mask=Image.fromarray((amount * np.float32(255 * opacity)).astype(np.uint8))
+    )
 
 
-def _greyed(photo: Image.Image) -> Rgb:
+def _greyed(photo: Image.Image) -> Image.Image:
     """Without its own colours, a photo cannot be mistaken for a part's."""
-    return (np.asarray(photo, np.float32) @ np.array(LUMA, np.float32))[..., None].repeat(3, -1)
+    return photo.convert("L").convert("RGB")
 
 
 def _outline(region: Bool[np.ndarray, "height width"]) -> Bool[np.ndarray, "height width"]:
@@ -166,7 +175,3 @@ def _heart(region: Bool[np.ndarray, "height width"]) -> tuple[int, int]:
     depth = scipy.ndimage.distance_transform_cdt(np.pad(region, 1))[1:-1, 1:-1]
     y, x = divmod(int(depth.argmax()), region.shape[1])
     return x, y
-
-
-def _image(rgb: Rgb) -> Image.Image:
-    return Image.fromarray(rgb.round().astype(np.uint8))

@@ -42,7 +42,9 @@ class Grid(NamedTuple):
 
 
 def transform(affine: Affine, points: Points) -> Points:
-    return (affine[:, None, :, :2] * points[:, :, None]).sum(-1) + affine[:, None, :, 2]
+    """With the points along the last axis, where operations are vectorised."""
+    across, down, shift = affine.split(1, -1)
+    return (across * points[:, None, :, 0] + down * points[:, None, :, 1] + shift).mT
 
 
 def invert(affine: Affine) -> Affine:

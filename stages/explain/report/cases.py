@@ -1,20 +1,24 @@
 """The photos that a report lists one by one. All are listed, and as many drawn as have room."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import asdict
 from itertools import chain, zip_longest
 
 import numpy as np
+import torch
 
 from stages.console import progress
 from stages.data.features import Features
+from stages.devices import single_core_threads
 from stages.explain.analysis import Analysis
 from stages.explain.answers import Answer
 from stages.explain.report.contents import Json, spread
 from stages.explain.report.pictures import Pictures
 from stages.explanations.explanation import Explainer, Explanation
 from stages.explanations.figure import dissent, legend, support_shares
+from stages.explanations.overlays import FramedPhoto
 from stages.explanations.photos import PhotoLoader
 from stages.explanations.reading import CLOSE_CALL, Reading
 
@@ -100,28 +104,47 @@ def _draw(
     pictures: Pictures,
 ) -> Iterator[tuple[int, Json]]:
     """Explanations while their room lasts, then small photos while theirs does."""
-    before, answers = pictures.n_bytes, {answer.id: answer for answer in queue}
-    with progress("Drawing", len(queue), "photos") as advance:
+    before, cores = pictures.n_bytes, single_core_threads(torch.get_num_threads())
+    with progress("Drawing", len(queue), "photos") as advance, cores:
         for start in range(0, len(queue), BATCH):
-            batch = {answer.id: answer.prediction for answer in queue[start : start + BATCH]}
-            spent = pictures.n_bytes - before
-            if start < MOST_EXPLAINED and spent < EXPLAINED_BYTES:
-                for ids, _, inference in explain.model.infer(features, np.array(sorted(batch))):
-                    for row, framed in enumerate(loader.framed_photos(ids)):
-                        id = int(ids[row])
-                        if explain.model.head.explains:
-                            measure = start < MOST_MEASURED and explain.model.head.n_parts > 1
-                            versus = _rival(answers[id], explain.model.card.classes)
-                            why = explain(batch[id], framed, inference, row, versus, measure)
-                            yield id, _explained(id, why, explain.measures_heatmaps, pictures)
-                        else:
-                            photo = pictures.add(f"{id}-0", framed.plain(framed.fitted(PANEL)))
-                            yield id, {"panels": [{"title": "Photo", "file": photo}]}
-            elif spent < min(EXPLAINED_BYTES + THUMBNAIL_BYTES, MOST_BYTES - before):
+            batch = {answer.id: answer for answer in queue[start : start + BATCH]}
+            spent, drawn = pictures.n_bytes - before, dict[int, Future[Json]]()
+            is_explained = start < MOST_EXPLAINED and spent < EXPLAINED_BYTES
+            if is_explained and explain.model.head.explains:
+                for id, why in _explanations(
+                    batch, explain, features, loader, start < MOST_MEASURED
+                ):
+                    drawn[id] = cores.submit(
+                        _explained, id, why, explain.measures_heatmaps, pictures
+                    )
+            elif is_explained or spent < min(
+                EXPLAINED_BYTES + THUMBNAIL_BYTES, MOST_BYTES - before
+            ):
                 for id, framed in zip(batch, loader.framed_photos(batch), strict=True):
-                    small = framed.plain(framed.fitted(THUMBNAIL))
-                    yield id, {"thumbnail": pictures.add(str(id), small)}
+                    drawn[id] = cores.submit(_plain, id, framed, is_explained, pictures)
+            yield from ((id, record.result()) for id, record in drawn.items())
             advance(len(batch))
+
+
+def _explanations(
+    answers: Mapping[int, Answer],
+    explain: Explainer,
+    features: Features,
+    loader: PhotoLoader,
+    measure: bool,
+) -> Iterator[tuple[int, Explanation]]:
+    model = explain.model
+    measure &= model.head.n_parts > 1
+    for ids, _, inference in model.infer(features, np.array(sorted(answers))):
+        for row, framed in enumerate(loader.framed_photos(ids)):
+            answer = answers[int(ids[row])]
+            versus = _rival(answer, model.card.classes)
+            yield answer.id, explain(answer.prediction, framed, inference, row, versus, measure)
+
+
+def _plain(id: int, framed: FramedPhoto, is_large: bool, pictures: Pictures) -> Json:
+    file = pictures.add(str(id), framed.plain(framed.fitted(PANEL if is_large else THUMBNAIL)))
+    return {"panels": [{"title": "Photo", "file": file}]} if is_large else {"thumbnail": file}
 
 
 def _rival(answer: Answer, classes: list[str]) -> str | None:

@@ -17,16 +17,20 @@ def encode(picture: Image.Image) -> bytes:
 
 
 class Pictures:
-    """A report's folder of them."""
+    """A report's folder of them. Several threads may add to it."""
 
     def __init__(self, report: Path) -> None:
-        self._report, self.n_bytes = report, 0
+        self._report, self._sizes = report, list[int]()
         (report / FOLDER).mkdir()
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(self._sizes)
 
     def add(self, name: str, picture: Image.Image) -> str:
         """Return its address in the page."""
         address = f"{FOLDER}/{name}.webp"
-        self.n_bytes += (self._report / address).write_bytes(encode(picture))
+        self._sizes.append((self._report / address).write_bytes(encode(picture)))
         return address
 
     def add_strip(self, name: str, tiles: Sequence[Image.Image], side: int) -> str:
