@@ -10,8 +10,9 @@
 #   others     a convolutional backbone, tiles, and the commands that follow a fit
 #   quick      tests and defaults
 #
-# With no part, it runs tests, compiled, heads, food and others. It needs no network: the photos
-# are generated, and the weights are random unless WEIGHTS names a file of ViT-S's.
+# With no part, it runs tests, food, compiled, heads and others. It stops after LIMIT seconds, 570
+# unless set, and fails if anything is left. It needs no network: the photos are generated, and the
+# weights are random unless WEIGHTS names a file of ViT-S's.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
@@ -19,9 +20,17 @@ trap 'rm -rf "$scratch"' EXIT
 export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
 status=0
 
+# Python, for no longer than the time that is left.
+limited() {
+  local left=$((${LIMIT:-570} - SECONDS))
+  ((left > 0)) && timeout --foreground --signal=INT --kill-after=5 "$left" python "$@" && return
+  ((SECONDS < ${LIMIT:-570})) || echo "Out of time: python $*" >&2
+  return 1
+}
+
 speed() {
   echo "== speed $*"
-  python -m benchmarks.speed "$@" 2>"$scratch/log" || { status=1; tail -n 20 "$scratch/log"; }
+  limited -m benchmarks.speed "$@" 2>"$scratch/log" || { status=1; tail -n 20 "$scratch/log"; }
   tr '\r' '\n' <"$scratch/log" | grep -E '100%|failed' | tac | awk -F'[|:]' '!seen[$1, $NF]++' | tac
 }
 
@@ -29,7 +38,7 @@ speed() {
 in_parallel() {
   local n pids=() arguments
   for arguments; do
-    OMP_NUM_THREADS=2 python -m pytest -q --tb=short --show-capture=stderr --disable-warnings -p no:cacheprovider $arguments \
+    OMP_NUM_THREADS=2 limited -m pytest -q --tb=short --show-capture=stderr --disable-warnings -p no:cacheprovider $arguments \
       >"$scratch/test${#pids[@]}" 2>&1 &
     pids+=($!)
   done
@@ -77,9 +86,9 @@ run() {
 }
 
 nvidia-smi --query-gpu=name --format=csv,noheader
-parts=${*:-tests compiled heads food others}
+parts=${*:-tests food compiled heads others}
 if [[ $parts =~ ^(tests|quick) && $parts =~ quick|defaults|food ]]; then  # Draw while the tests run.
-  python -m benchmarks.speed photos --photos 101000 --keep "$scratch/food" &
+  limited -m benchmarks.speed photos --photos 101000 --keep "$scratch/food" &
 fi
 for part in $parts; do run "$part"; done
 exit $status

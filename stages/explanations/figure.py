@@ -106,7 +106,7 @@ def _legend(panels: Sequence[Panel], width: int) -> Image.Image:
     scale = Image.new("RGB", (width, line_height(TEXT)), "white")
     ramp = heat_colours(np.linspace(0, 1, 200)[None].repeat(22, 0))
     write(scale, (0, 0), "Weak", TEXT, FAINT)
-    scale.paste(Image.fromarray(ramp.astype(np.uint8)), (90, 9))
+    scale.paste(Image.fromarray(ramp), (90, 9))
     write(scale, (302, 0), "Strong", TEXT, FAINT)
     return _stack([scale, _text(legend(panels), colour=FAINT, width=width, most=12)])
 

@@ -10,7 +10,6 @@ from stages.models.heads import find_recipe, network_of, recipes
 from stages.models.recipe import Recipe
 from stages.settings import Setting, check_settings, flag, setting, settings_of
 
-LARGE_SET, LARGE_BATCH = 500_000, 1024
 WEIGHT = "_weight"
 
 
@@ -58,8 +57,8 @@ class FitConfig:
         recipe = find_recipe(self.head, self.recipe)
         weights = {n.removesuffix(WEIGHT): v for n, v in self.changes.items() if n.endswith(WEIGHT)}
         changes = {name: value for name, value in self.changes.items() if not name.endswith(WEIGHT)}
-        if n_images >= LARGE_SET:
-            growth = changes.setdefault("batch_size", LARGE_BATCH) / recipe.batch_size
+        if sizes := [size for least, size in recipe.LARGE_BATCHES.items() if n_images >= least]:
+            growth = changes.setdefault("batch_size", max(sizes)) / recipe.batch_size
             changes.setdefault(
                 "learning_rate", recipe.learning_rate * max(1, math.sqrt(growth) / 2)
             )

@@ -162,6 +162,11 @@ def _source(features: Features, has_clean: bool, n_masks: int) -> tuple[str, str
         return "labels", "since photos have several"
     if not has_probes(features):
         return "patches", "since the cache has no region probes"
+    return probed_source(features)
+
+
+def probed_source(features: Features) -> tuple[str, str]:
+    """Whether the region probes show an `object`, a `texture` or only a `subject`, and why."""
     probes = Probes(features)
     (worst, best), error = probes.skills(), len(probes.ids) ** -0.5
     skills = (
@@ -172,3 +177,10 @@ def _source(features: Features, has_clean: bool, n_masks: int) -> tuple[str, str
     if is_uneven and (best >= HALFWAY or probes.agreement() > error):
         return "object", f"since {skills}"
     return "texture" if worst > TEXTURE_SKILL else "subject", f"since {skills}"
+
+
+def lacks_object(recipe: GroundedRecipe, features: Features) -> bool:
+    """Masks say where the evidence is. Only the probes say whether that is an object."""
+    if recipe.evidence == "masks" and has_probes(features):
+        return probed_source(features)[0] != "object"
+    return recipe.evidence in ("subject", "texture")

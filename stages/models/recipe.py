@@ -1,7 +1,9 @@
 """How any head is optimised. Each head's file adds its own settings, and names its recipes."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 from stages.settings import setting
 
@@ -9,6 +11,8 @@ from stages.settings import setting
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """Users can change the fields that `setting` makes."""
+
+    LARGE_BATCHES: ClassVar[Mapping[int, int]] = {500_000: 1024}  # From so many images on.
 
     head: str
     name: str

@@ -75,6 +75,12 @@ def test_ten_masks_steer_the_evidence_without_a_clean_class(plates, head):
     assert pipeline.evaluate(run)["pointing"] > 65
 
 
+@pytest.mark.parametrize(("given", "parts"), [({}, 4), ({"parts": 6}, 6)])
+def test_a_texture_has_few_parts_unless_more_are_asked_for(plates, given, parts):
+    settings = {"evidence": "texture", "clean": False, "masks": 0, "epochs": 1, "folds": 0}
+    assert recipe(pipeline.fit_head(plates, **settings, **given))["parts"] == parts
+
+
 def test_users_masks_are_used_unasked_and_a_named_clean_class_overrides(plates):
     settled = recipe(pipeline.fit_head(plates, clean_class="d", epochs=1, folds=0))
     assert (settled["clean_class"], settled["evidence"]) == ("d", "masks")

@@ -85,6 +85,12 @@ def test_where_no_region_gives_the_class_the_evidence_is_what_the_photo_is_of():
     assert (Probes(probed).subject() == one_region()).float().mean() > 0.9
 
 
+@pytest.mark.parametrize(("everywhere", "lacks"), [(False, False), (True, True)])
+def test_with_masks_the_probes_still_say_whether_there_is_an_object(everywhere, lacks):
+    recipe = SimpleNamespace(evidence="masks")
+    assert grounding.lacks_object(recipe, Probed(one_region() | everywhere)) == lacks
+
+
 def test_the_grounded_prediction_comes_from_the_parts_and_not_from_the_background():
     torch.manual_seed(0)
     head = build(("comfe", "grounded"), 3, (4, 4), WIDTH).eval()

@@ -148,6 +148,12 @@ def test_the_rate_follows_the_batch_of_a_large_set_however_the_batch_is_given():
     assert FitConfig.of(batch_size=64).resolve(10**6) == FitConfig().resolve(1000)
 
 
+def test_only_the_default_head_takes_larger_batches_from_50000_images():
+    default, linear = (FitConfig.of(head=head).resolve(50_000) for head in ("comfe", "linear"))
+    assert (default.batch_size, linear.batch_size) == (256, 64)
+    assert default.learning_rate == FitConfig().resolve(1000).learning_rate
+
+
 def test_a_lone_view_is_shown_once_and_never_compared_with_itself(
     tiny_photos, tiny_settings, monkeypatch, capsys
 ):

@@ -54,7 +54,7 @@ def _write_page(folder: Path, contents: Json, audit: Json | None) -> None:
         "audit": audit,
         "colour": parts.colour,
         "ink": parts.ink,
-        "heat_colours": heat_colours(np.linspace(0, 1, 8)[None])[0].astype(int).tolist(),
+        "heat_colours": heat_colours(np.linspace(0, 1, 8)).tolist(),
         "n_at_first": N_AT_FIRST,
         "n_measured": MOST_MEASURED,
         "close_points": round(100 * reading.CLOSE),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import torch
 from jaxtyping import Float, Int
@@ -12,7 +12,14 @@ from torch.nn import functional as F
 from cache.errors import PipelineError
 from stages.data.features import Features, Views
 from stages.models import losses
-from stages.models.grounding import WITHOUT_PRIOR, GroundedRecipe, check_grounds, clean_ids, ground
+from stages.models.grounding import (
+    WITHOUT_PRIOR,
+    GroundedRecipe,
+    check_grounds,
+    clean_ids,
+    ground,
+    lacks_object,
+)
 from stages.models.heads import register
 from stages.models.heads.base import HeadOutput, Shape, Tokens, full_precision
 from stages.models.heads.decoder import FoldedLayer
@@ -30,8 +37,8 @@ PATCH_TERMS = ("patch", "sparsity")
 PATCH_RATE, PATCH_DECAY = 2.0, 2.0  # The scorer's rate against the rest's, and its weight decay.
 PATCH_EPOCHS, PATCH_STEPS = 5, 300
 OFF_SUBJECT = 3.0  # The most logits that a patch loses for lying off the photo's subject.
+VAGUE_PARTS = 4  # Where no object was found. More cost time, and only split the same stuff.
 SMALL_SET, SMALL_BATCH = 5000, 16  # Where patches are scored.
-BIG_SET, BIG_BATCH = 50_000, 256  # There are steps enough, and a smaller batch leaves a GPU idle.
 SMOOTHING = 0.7  # In a heatmap, the weight of a patch's neighbourhood against its own.
 VOTE_SHARE = 0.5  # Of the parts' logits, where they join the patches'.
 VOTE_NOISE = 0.8  # Its length, against a part's unit vector.
@@ -40,6 +47,9 @@ TOKENS_PER_BATCH = 2**14
 
 @dataclass(frozen=True, kw_only=True)
 class GroundedComFeRecipe(PrototypeRecipe, GroundedRecipe):
+    # With 50,000 images there are steps enough, and a smaller batch leaves a GPU idle.
+    LARGE_BATCHES: ClassVar = {50_000: 256, **PrototypeRecipe.LARGE_BATCHES}
+
     backgrounds: int = setting(1, "Grounded ComFe's background components.", min=1)
 
     @property
@@ -120,8 +130,8 @@ class Grounded(PrototypeHead):
         recipe, changes = ground(recipe, features, device), dict[str, Any]()
         if recipe.clean or recipe.evidence in WITHOUT_PRIOR:
             changes["parts"] = 1  # A finding is seldom large enough to have parts.
-        if len(features.ids("train")) >= BIG_SET:
-            changes["batch_size"] = max(recipe.batch_size, BIG_BATCH)
+        elif lacks_object(recipe, features):
+            changes["parts"] = VAGUE_PARTS
         weights = recipe.loss_weights
         offered = {"patch": recipe.scores_patches, "sparsity": recipe.clean}
         if idle := [term for term in offered if term in weights and not offered[term]]:
