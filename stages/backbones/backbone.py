@@ -105,6 +105,12 @@ class Backbone(nn.Module):
         batch = self._grey_tile().expand(self.tiles_per_batch, -1, -1, -1)
         self.engine = GraphEngine(partial(self._embed_with, self.model), batch, compile)
 
+    def speed_up_float32(self) -> None:
+        """On a CPU, with no loss of precision."""
+        cpu.pack_linear_layers(self.model)
+        if cpu.suits(self.model):
+            self._fast_model = cpu.sped_up(self.model, exactly=True)
+
     def close(self) -> None:
         if self.engine:
             self.engine.close()

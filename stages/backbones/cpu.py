@@ -20,11 +20,13 @@ from stages.devices import has_bf16
 
 MIN_COSINE = 0.995
 VIEWS_PER_CHECK = 512
+VIEWS_TO_REPAY_FLOAT32 = 32  # Building that graph takes a second.
 USUAL_ROWS = 1024  # Packed weights are laid out for about this many tokens at once.
 
 Tokens = Float[Tensor, "batch token width"]
 Mask = Float[Tensor, "batch 1 token token"] | None  # Added to attention's logits.
-Way = tuple[str, Callable[[], Callable[[Tokens, Mask], Tokens]]]  # A name, and a builder.
+Blocks = Callable[[Tokens, Mask], Tokens]
+Way = tuple[str, Callable[[], Blocks]]  # A name, and what builds it.
 
 
 def suits(model: Any) -> bool:
@@ -37,10 +39,13 @@ def suits(model: Any) -> bool:
     )
 
 
-def sped_up(model: Any) -> Any:
-    """A model whose blocks OpenVINO runs, and which shares its other layers with this one."""
+def sped_up(model: Any, exactly: bool = False) -> Any:
+    """A model whose blocks OpenVINO runs, and which shares its other layers with this one.
+
+    `exactly` keeps to float32.
+    """
     faster = copy.copy(model)
-    faster._modules = model._modules | {"blocks": nn.Sequential(_FastBlocks(model))}
+    faster._modules = model._modules | {"blocks": nn.Sequential(_FastBlocks(model, exactly))}
     return faster
 
 
@@ -61,20 +66,19 @@ def _packed_linear(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tenso
 class _FastBlocks(nn.Module):
     """Views with a mask take other kernels and drift differently, so they are checked apart."""
 
-    def __init__(self, model: Any) -> None:
-        from stages.backbones.blocks import compiled_blocks
-
+    def __init__(self, model: Any, exactly: bool) -> None:
         super().__init__()
-        bf16, n_cores = has_bf16(torch.device("cpu")), torch.get_num_threads()
-        build = partial(compiled_blocks, model, bf16=bf16, n_cores=n_cores)
-        ways = [
-            ("8-bit products", cache(partial(build, in_8_bits=True))),
-            ("bfloat16" if bf16 else "float32", cache(partial(build, in_8_bits=False))),
-        ]
+        bf16, n_cores = not exactly and has_bf16(torch.device("cpu")), torch.get_num_threads()
+        build = partial(_compiled_blocks, model, bf16, n_cores)
+        ways: list[Way] = [] if exactly else [("8-bit products", cache(partial(build, True)))]
+        ways.append(("bfloat16" if bf16 else "float32", cache(partial(build, False))))
         self._whole, self._masked = (_Ladder(model, ways, what) for what in ("photos", "regions"))
+        self._until_worth_it = VIEWS_TO_REPAY_FLOAT32 if exactly else 0
 
     def forward(self, tokens: Tokens, attn_mask: Mask = None) -> Tokens:
-        return (self._whole if attn_mask is None else self._masked)(tokens, attn_mask)
+        ladder = self._whole if attn_mask is None else self._masked
+        self._until_worth_it -= len(tokens)
+        return (ladder if self._until_worth_it < 0 else ladder.plainly)(tokens, attn_mask)
 
 
 class _Ladder:
@@ -83,7 +87,7 @@ class _Ladder:
     def __init__(self, model: Any, ways: Sequence[Way], what: str) -> None:
         """`ways` are from the fastest on."""
         self._model, self._what = model, what
-        self._ways = [*ways, ("plain PyTorch", lambda: self._plainly)]
+        self._ways = [*ways, ("plain PyTorch", lambda: self.plainly)]
         self._lock, self._until_check, self._cosines = threading.Lock(), 0, list[float]()
 
     def __call__(self, tokens: Tokens, mask: Mask) -> Tokens:
@@ -106,17 +110,23 @@ class _Ladder:
     def _is_faithful(self, tokens: Tokens, mask: Mask, found: Tokens) -> bool:
         """One view will do, unless it is poor. Then the whole batch is asked."""
         for row in range(len(tokens)):
-            true = self._plainly(tokens[row, None], None if mask is None else mask[row, None])
+            true = self.plainly(tokens[row, None], None if mask is None else mask[row, None])
             cosines = F.cosine_similarity(self._model.norm(found[row]), self._model.norm(true), -1)
             self._cosines.append(float(cosines.mean()))
             if fmean(self._cosines) >= MIN_COSINE:
                 return True
         return False
 
-    def _plainly(self, tokens: Tokens, mask: Mask) -> Tokens:
+    def plainly(self, tokens: Tokens, mask: Mask) -> Tokens:
         for block in self._model.blocks:
             tokens = block(tokens, attn_mask=mask)
         return tokens
+
+
+def _compiled_blocks(model: Any, bf16: bool, n_cores: int, in_8_bits: bool) -> Blocks:
+    from stages.backbones.blocks import compiled_blocks
+
+    return compiled_blocks(model, in_8_bits, bf16, n_cores)
 
 
 def _is_plain(block: Any) -> bool:

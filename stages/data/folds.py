@@ -5,7 +5,6 @@ import warnings
 import numpy as np
 from jaxtyping import Int
 
-from stages.console import note
 from stages.data.features import Features
 
 
@@ -30,7 +29,9 @@ def folds_if_possible(
     features: Features, ids: np.ndarray, n_folds: int, seed: int
 ) -> Int[np.ndarray, " image"]:
     """The same, but photos that are all of one group are parted rather than left in one fold."""
-    if len(ids) > 1 and len(np.unique(features.groups[ids])) == 1:
-        note("The training photos are all of one group, so these folds part it, and may flatter.")
-        features = features.ungrouped()
-    return stratified_folds(features, ids, n_folds, seed)
+    grouped = features.ungrouped() if are_one_group(features, ids) else features
+    return stratified_folds(grouped, ids, n_folds, seed)
+
+
+def are_one_group(features: Features, ids: np.ndarray) -> bool:
+    return len(ids) > 1 and len(np.unique(features.groups[ids])) == 1

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Int
 
+from stages.console import note
 from stages.data.features import Features
-from stages.data.folds import folds_if_possible
+from stages.data.folds import are_one_group, folds_if_possible
 from stages.fit_head.calibration import Scored, score
 from stages.fit_head.feed import Feed
 from stages.fit_head.train import Schedule, fit
@@ -45,6 +46,8 @@ def out_of_fold(feed: Feed, recipe: Recipe, n_folds: int, seed: int) -> list[Sco
     folds = folds_if_possible(features, ids, n_folds, seed)
     if not folds.any():
         return []
+    if are_one_group(features, ids):
+        note("The training photos are all of one group, so these folds part it, and may flatter.")
     if recipe.min_steps and len(ids) < SMALL_SET:
         batch_size = VIEWS_PER_STEP // min(2, len(features.training_views))
         recipe = replace(recipe, batch_size=min(recipe.batch_size, batch_size))

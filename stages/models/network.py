@@ -10,7 +10,6 @@ from jaxtyping import Float
 from torch import Tensor
 
 from stages.backbones.backbone import Backbone, Pixels
-from stages.backbones.cpu import pack_linear_layers
 from stages.backbones.weights import load_weights
 from stages.devices import single_core_threads, tensor_cores
 from stages.images.encoding import Encoding
@@ -37,7 +36,7 @@ class Network:
             self._run, self.encoding, device, None if self._fast else torch.float32
         )
         if not self._fast and device.type == "cpu":
-            pack_linear_layers(backbone.model)
+            backbone.speed_up_float32()
         return backbone
 
     @property

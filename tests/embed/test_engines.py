@@ -70,6 +70,19 @@ def test_it_steps_down_when_the_tokens_drift(pixels, monkeypatch, capsys):
 
 
 @needs_kernels
+def test_float32_stays_exact_once_openvino_takes_over(pixels, monkeypatch):
+    from stages.backbones.runtime import Runner
+
+    run, n_views = Runner.__call__, []
+    monkeypatch.setattr(Runner, "__call__", lambda s, t, m: n_views.append(len(t)) or run(s, t, m))
+    monkeypatch.setattr(cpu, "VIEWS_TO_REPAY_FLOAT32", len(pixels))
+    backbone = Backbone(tiny.encoding(112, backbone=VIT), hub_weights(VIT), CPU, torch.float32)
+    backbone.speed_up_float32()
+    torch.testing.assert_close(backbone.embed(pixels), backbone.embed(pixels), atol=5e-3, rtol=0)
+    assert n_views == [len(pixels)]
+
+
+@needs_kernels
 def test_a_kernel_that_ignores_the_mask_is_caught(monkeypatch, capsys):
     from stages.backbones.runtime import Runner
 

@@ -71,7 +71,7 @@ class PatchScorer(nn.Module):
             )
         centre = self.mean
         if self.distance:
-            context = tokens.mean(1, keepdim=True).float() - self.mean
+            context = tokens.sum(1, keepdim=True).float() / tokens.shape[1] - self.mean
             centre = (
                 centre + CENTRING * context + CONTEXT_NOISE * self.training * context.roll(1, 0)
             )
