@@ -174,7 +174,7 @@ def probed_source(features: Features) -> tuple[str, str]:
     )
     is_uneven = best - worst > max(worst, 0) + error  # The worst is clearly nearer to guessing.
     # Where the class is hard to name, the regions that seem to give it may be a chance pick.
-    if is_uneven and (best >= HALFWAY or probes.agreement() > error):
+    if is_uneven and (best + error >= HALFWAY or probes.agreement() > error):
         return "object", f"since {skills}"
     return "texture" if worst > TEXTURE_SKILL else "subject", f"since {skills}"
 

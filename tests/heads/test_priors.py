@@ -113,11 +113,13 @@ def test_a_cache_without_probes_names_the_cure(tiny_photos, tiny_settings):
 
 
 def test_regions_that_barely_give_the_class_are_trusted_only_if_they_are_the_subject(monkeypatch):
-    monkeypatch.setattr(Probes, "skills", lambda _: (0.0, 0.4))
+    monkeypatch.setattr(Probes, "skills", lambda _: (0.0, 0.3))
     probed = Probed(one_region())
     assert probed.source() == "object"
     probed.whole = probed.whole / 8 + 3 * probed.regions[one_region().roll(1, 1)]
     assert probed.source() == "subject"
+    monkeypatch.setattr(Probes, "skills", lambda _: (0.0, 0.45))  # Not clearly under a half.
+    assert probed.source() == "object"
 
 
 def test_parts_are_what_every_photo_has_and_not_the_looks_of_a_few():
