@@ -23,12 +23,14 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from torchvision import transforms as T
 
+from benchmarks.serving import seconds
 from benchmarks.speed import DEFAULTS, command, count_views, generate
 from stages.backbones.runtime import openvino
 from stages.data.datasets import ReadOptions, load_dataset
 from stages.data.features import Features
+from stages.devices import has_bf16
 
-SIDE, N_TIMED = 224, 300
+SIDE, N_TIMED = 224, 500
 
 
 def converted() -> Any:
@@ -38,6 +40,7 @@ def converted() -> Any:
     example = torch.zeros(1, 3, SIDE, SIDE)
     graph = openvino.convert_model(model, example_input=example, input=list(example.shape))
     options = {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": torch.get_num_threads()}
+    options["INFERENCE_PRECISION_HINT"] = "bf16" if has_bf16(torch.device("cpu")) else "f32"
     return openvino.AsyncInferQueue(openvino.compile_model(graph, "CPU", options))
 
 
@@ -53,14 +56,17 @@ def class_tokens(queue: Any, views: Iterable[torch.Tensor]) -> np.ndarray:
 
 
 def rate(folder: Path, n_photos: str = "1010") -> None:
-    photos = generate(folder / "photos", int(n_photos))
-    seconds, cache = command(folder, "embed", "--dataset", photos, "--probes", 0)
-    n_views, queue = count_views(Features(folder / cache)), converted()
+    """The peer runs before and after us, so that a busy spell favours neither."""
+    photos, queue = generate(folder / "photos", int(n_photos)), converted()
     views = [torch.randn(3, SIDE, SIDE)] * N_TIMED
     class_tokens(queue, views[:10])
-    start = time.perf_counter()
-    class_tokens(queue, views)
-    ours, theirs = n_views / seconds, N_TIMED / (time.perf_counter() - start)
+    before = seconds(lambda: class_tokens(queue, views))
+    embedding, cache = command(folder, "embed", "--dataset", photos, "--probes", 0)
+    after, n_views = (
+        seconds(lambda: class_tokens(queue, views)),
+        count_views(Features(folder / cache)),
+    )
+    ours, theirs = n_views / embedding, 2 * N_TIMED / (before + after)
     print(f"embed, whole command, {n_views} views: {ours:.1f} views/s")
     print(f"OpenVINO, bare backbone: {theirs:.1f} views/s; ours is {ours / theirs:.2f}x")
 

@@ -93,15 +93,17 @@ class _Ladder:
     def __call__(self, tokens: Tokens, mask: Mask) -> Tokens:
         with self._lock:  # Other threads wait for a verdict.
             while self._until_check <= 0 and len(self._ways) > 1:
-                found = self._ways[0][1]()(tokens, mask)
-                if self._is_faithful(tokens, mask, found):
-                    self._until_check = VIEWS_PER_CHECK
-                    return found
-                name, cosine = self._ways.pop(0)[0], fmean(self._cosines)
-                note(
-                    f"With {name}, these {self._what} keep a cosine of only {cosine:.3f}. "
-                    f"Going on with {self._ways[0][0]}."
-                )
+                try:
+                    found = self._ways[0][1]()(tokens, mask)
+                except RuntimeError as error:  # If OpenVINO is not to blame, PyTorch raises it too.
+                    trouble = f"made OpenVINO fail ({' '.join(str(error).split())[-120:]})"
+                else:
+                    if self._is_faithful(tokens, mask, found):
+                        self._until_check = VIEWS_PER_CHECK
+                        return found
+                    trouble = f"keep a cosine of only {fmean(self._cosines):.3f}"
+                failed, following = self._ways.pop(0)[0], self._ways[0][0]
+                note(f"With {failed}, these {self._what} {trouble}. Going on with {following}.")
                 self._cosines.clear()
             self._until_check -= len(tokens)
             blocks = self._ways[0][1]()

@@ -97,6 +97,17 @@ def test_a_kernel_that_ignores_the_mask_is_caught(monkeypatch, capsys):
 
 
 @needs_kernels
+def test_it_goes_on_if_openvino_cannot_compile(pixels, monkeypatch, capsys):
+    def refuse(*_):
+        raise RuntimeError("No kernel\nfor this CPU")
+
+    monkeypatch.setattr("stages.backbones.runtime.openvino.compile_model", refuse)
+    backbone = Backbone(tiny.encoding(112, backbone=VIT), hub_weights(VIT), CPU)
+    torch.testing.assert_close(backbone.embed(pixels), backbone(pixels))
+    assert "(No kernel for this CPU). Going on with plain PyTorch" in capsys.readouterr().err
+
+
+@needs_kernels
 def test_openvino_is_imported_without_its_telemetry(tmp_path):
     (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('Telemetry was loaded.')")
 
