@@ -21,6 +21,7 @@ from stages.devices import has_bf16
 MIN_COSINE = 0.995
 VIEWS_PER_CHECK = 512
 VIEWS_TO_REPAY_FLOAT32 = 32  # Building that graph takes a second.
+MIN_WIDTH = 192  # That of ViT-Tiny. A narrower model is seldom worth the time to compile.
 USUAL_ROWS = 1024  # Packed weights are laid out for about this many tokens at once.
 
 Tokens = Float[Tensor, "batch token width"]
@@ -44,6 +45,8 @@ def sped_up(model: Any, exactly: bool = False) -> Any:
 
     `exactly` keeps to float32.
     """
+    if model.embed_dim < MIN_WIDTH:
+        return model
     faster = copy.copy(model)
     faster._modules = model._modules | {"blocks": nn.Sequential(_FastBlocks(model, exactly))}
     return faster
