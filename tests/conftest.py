@@ -17,6 +17,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Files of slow tests go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("system", "explain", "decide"))
+
+
 @pytest.fixture(scope="session")
 def real_photos():
     """Partial copies of CUB, Food-101 and Pets, which their licences keep out of the project."""
