@@ -60,11 +60,11 @@ class _Layers:
         return self._write(values, gain[:, None] * linear.weight, gain * _bias(linear), after_gelu)
 
     def _read(self, normal: Node, weight: Weight, bias: Bias, gelu: bool) -> Node:
-        result = _plus(op.matmul(normal, constant(weight), False, True), bias)
+        result = _linear(normal, weight, bias)
         return op.gelu(result, "erf") if gelu else result
 
     def _write(self, values: Node, weight: Weight, bias: Bias, after_gelu: bool) -> Node:
-        return _plus(op.matmul(values, constant(weight), False, True), bias)
+        return _linear(values, weight, bias)
 
 
 class _Int8Layers(_Layers):
@@ -134,6 +134,10 @@ def _product(
     if gelu:
         result = op.gelu(result, "erf")
     return op.squeeze(_permuted(result, 0, 2, 3, 1), axis)
+
+
+def _linear(values: Node, weight: Weight, bias: Bias) -> Node:
+    return _plus(op.matmul(values, constant(weight), False, True), bias)
 
 
 def _plus(values: Node, bias: Bias) -> Node:

@@ -38,7 +38,7 @@ def pixels():
 @needs_kernels
 @pytest.mark.parametrize("bf16", sorted({False, has_bf16(CPU)}))
 @pytest.mark.parametrize(
-    ("in_8_bits", "usual", "worst"), [(True, 0.995, 0.93), (False, 0.999, 0.99)]
+    ("in_8_bits", "usual", "worst"), [(True, 0.995, 0.95), (False, 0.999, 0.99)]
 )
 def test_fast_tokens_are_close_on_any_picture(backbone, pixels, bf16, in_8_bits, usual, worst):
     from stages.backbones.blocks import compiled_blocks
