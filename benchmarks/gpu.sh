@@ -68,7 +68,7 @@ run() {
     tests) in_parallel "tests/test_gpu.py -k not(compiled)" tests/test_devices.py \
       "tests/embed/test_check.py tests/embed/test_tiles.py" tests/cache/test_incremental.py \
       tests/test_evaluate.py tests/heads/test_training.py tests/serve/test_classifier.py tests/formats \
-      tests/embed/test_hiding.py tests/explain/test_say.py tests/decide/test_folds.py \
+      tests/embed/test_loader.py tests/embed/test_hiding.py tests/explain/test_say.py tests/decide/test_folds.py \
       "tests/decide/test_review.py tests/decide/test_threshold.py" ;;
     compiled) mapfile -t cases < <(python -m pytest -q --co tests/test_gpu.py -k compiled | grep ::)
       in_parallel "${cases[@]}" ;;

@@ -96,17 +96,29 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy to the device. From pinned memory, the copy runs beside the GPU's queued work."""
     if device.type != "cuda" or tensor.device == device:
         return tensor.to(device)
-    working, copying = torch.cuda.current_stream(device), _copy_stream(device)
-    with torch.cuda.stream(copying):
-        copy = tensor.to(device, non_blocking=True)
-    working.wait_stream(copying)
-    copy.record_stream(working)  # Or the next upload could be given its memory while it is read.
-    return copy
+    return beside(device, "copies", lambda: tensor.to(device, non_blocking=True))
+
+
+def beside(
+    device: torch.device, stream: str, make: Callable[[], Tensor], finish: bool = False
+) -> Tensor:
+    """Make a tensor in a named side stream, for the current one to use. `finish` waits for it."""
+    if device.type != "cuda":
+        return make()
+    working, side = torch.cuda.current_stream(device), _side_stream(device, stream)
+    with torch.cuda.stream(side):
+        made = make()
+    if finish:
+        side.synchronize()
+    else:
+        working.wait_stream(side)
+    made.record_stream(working)  # Or the next could be given its memory while it is read.
+    return made
 
 
 @functools.cache
-def _copy_stream(device: torch.device) -> torch.cuda.Stream:
-    # Streams come from a small pool for each priority, so this one is never a graph's.
+def _side_stream(device: torch.device, name: str) -> torch.cuda.Stream:
+    # Streams come from a small pool for each priority, so these are never a graph's.
     return torch.cuda.Stream(device, priority=-1)
 
 
@@ -123,7 +135,7 @@ def or_eagerly(
                 return compiled(*args, **kwargs)
             except Exception as error:  # If compiling is not to blame, `eager` raises it again.
                 has_failed = True
-                _note_failure("Compiling", error)
+                note_failure("Compiling", error)
         return eager(*args, **kwargs)
 
     return call
@@ -174,7 +186,7 @@ class Graphed(Generic[Result]):
                 self._result = self._function(self._inputs)
             self._graph = graph
         except RuntimeError as error:
-            _note_failure("Capturing a CUDA graph", error)
+            note_failure("Capturing a CUDA graph", error)
             # CUDA's random numbers stay in capture mode until some capture ends well.
             with self._on_own_stream(), _capturing(torch.cuda.CUDAGraph()):
                 torch.zeros(1, device=self._device)
@@ -207,6 +219,6 @@ def _capturing(graph: torch.cuda.CUDAGraph) -> Iterator[None]:
             gc.enable()
 
 
-def _note_failure(what: str, error: Exception) -> None:
+def note_failure(what: str, error: Exception) -> None:
     reason = f"{type(error).__name__}: {error}".strip().splitlines()[0][:200]
     note(f"{what} failed ({reason}). Going on without it, which is slower.")

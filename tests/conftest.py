@@ -4,12 +4,15 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 import pipeline
 from tests import tiny
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports to its maker by default.
+if not torch.cuda.is_available():  # Triton then runs its kernels in NumPy.
+    os.environ["TRITON_INTERPRET"] = "1"
 if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core, and so do its commands.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
@@ -77,8 +80,3 @@ def tiny_run(tmp_path_factory, tiny_cache):
             return pipeline.fit_head(tiny_cache, **settings).absolute()
 
     return trained
-
-
-@pytest.fixture
-def cropping_as_on_a_gpu(monkeypatch):
-    monkeypatch.setattr("stages.images.pixels.CROPPED_BY_PILLOW", ())

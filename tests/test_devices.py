@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+import timm
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -16,10 +17,10 @@ from torch.utils._pytree import tree_leaves
 from cache.errors import PipelineError
 from cache.quantisers import QUANTISERS
 from stages.backbones.backbone import Backbone
-from stages.devices import Graphed, tensor_cores
+from stages.devices import Graphed, choose_device, tensor_cores
 from stages.embed.probes import probe
 from stages.fit_head import processes, step
-from stages.images.pixels import PhotoBatch, Picture
+from stages.images.pixels import Picture, PillowBatch
 from stages.images.views import plan_view
 from stages.models.tasks import TASKS
 from tests import tiny
@@ -110,11 +111,11 @@ def test_a_head_keeps_every_tensor_on_its_device(key, task):
 
 
 @pytest.fixture(params=[{}, {"size": (176, 80), "tile": 64}], ids=["whole", "tiled"])
-def embedding(request, tiny_settings, cropping_as_on_a_gpu):
+def embedding(request, tiny_settings):
     """A backbone, some photos, and a function that does all of embed's work on the device."""
     encoding = tiny.encoding(**request.param)
     backbone = Backbone(encoding, Path(tiny_settings["weights"]).read_bytes(), CPU, torch.float32)
-    photos = PhotoBatch([Picture.load(tiny.draw_photo("red", n), encoding) for n in (0, 1)], CPU)
+    photos = PillowBatch([Picture.load(tiny.draw_photo("red", n), encoding) for n in (0, 1)], CPU)
 
     def run():
         plan = plan_view("turned0", "ab", photos.sizes, encoding)
@@ -135,8 +136,7 @@ def test_embedding_keeps_every_tensor_on_its_device(embedding):
     backbone, photos, run = embedding
     with FakeTensorMode(allow_non_fake_inputs=True):
         fake_on_gpu(backbone)
-        photos._device, photos._lengths = GPU, photos._lengths.to(GPU)
-        photos._canvases = [(rows, canvas.to(GPU)) for rows, canvas in photos._canvases]
+        photos._device = GPU
         assert {tensor.device for tensor in tree_leaves(run())} == {GPU}
 
 
@@ -196,7 +196,7 @@ def test_a_replayed_backbone_pads_its_batches_and_keeps_each_result(embedding, m
     backbone, static = embedding[0], []
     pixels = torch.rand(backbone.batch_size + 1, 3, *backbone.encoding.size[::-1])
     monkeypatch.setattr("stages.backbones.cuda.Graphed", graphed)
-    backbone.speed_up(compile=False)
+    backbone.speed_up(n_views=0)
     torch.testing.assert_close(backbone.embed(pixels), backbone(pixels), atol=1e-4, rtol=0)
 
 
@@ -244,3 +244,15 @@ def test_tensor_cores_respect_the_callers_precision(chosen, used, request):
     with tensor_cores():
         assert matmul.fp32_precision == used
     assert matmul.fp32_precision == chosen
+
+
+@pytest.mark.parametrize("layer_scale", [None, 0.5])
+def test_fused_blocks_give_the_plain_ones_tokens(layer_scale):
+    fused = pytest.importorskip("stages.backbones.fused")
+    torch.manual_seed(0)
+    model = timm.create_model("test_vit", embed_dim=48, depth=2, init_values=layer_scale)
+    for parameter in model.requires_grad_(False).to(device := choose_device()).parameters():
+        parameter += 0.1 * torch.randn_like(parameter)
+    tokens = torch.randn(2, 5, 48, device=device)
+    found = fused.FusedBlocks(model.blocks)(tokens)
+    torch.testing.assert_close(found, model.blocks(tokens), atol=5e-3, rtol=0)

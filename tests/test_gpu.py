@@ -88,7 +88,10 @@ def test_a_busy_gpu_is_fed_what_the_cpu_is(tiny_cache, home, monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{}, {"size": "176x80", "tile": 64}], ids=["whole", "tiled"])
-def test_a_busy_gpu_stores_what_the_cpu_does(tiny_photos, tiny_settings, options, monkeypatch):
+@pytest.mark.parametrize("is_long", [False, True])
+def test_a_busy_gpu_stores_what_the_cpu_does(
+    tiny_photos, tiny_settings, options, is_long, monkeypatch, capsys
+):
     def embedded(device):
         settings = tiny_settings | {"storage": "fp16", "turned_views": 1, "images_per_chunk": 4}
         features = Features(
@@ -98,5 +101,9 @@ def test_a_busy_gpu_stores_what_the_cpu_does(tiny_photos, tiny_settings, options
         return torch.cat([features.read(v, features.ids("train"))["tokens"] for v in views]).float()
 
     expected, replay = embedded("cpu"), Graphed.__call__
+    if is_long:
+        monkeypatch.setattr("stages.embed.embedder.VIEWS_TO_REPAY_PROCESSES", 0)
+        monkeypatch.setattr("stages.backbones.cuda.VIEWS_TO_REPAY_FUSING", 0)
     monkeypatch.setattr(Graphed, "__call__", lambda *args: keep_busy() or replay(*args))
     assert torch.cosine_similarity(embedded("cuda:0"), expected, dim=-1).mean(1).min() > 0.998
+    assert "failed" not in capsys.readouterr().err

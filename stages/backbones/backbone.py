@@ -14,9 +14,9 @@ from torch.nn import functional as F
 from cache.errors import PipelineError
 from stages.backbones import cpu
 from stages.backbones.build import build, has_class_token, n_prefix_tokens, patch_side
-from stages.backbones.cuda import GraphEngine, Pixels, Tokens
+from stages.backbones.cuda import GraphEngine
 from stages.backbones.gate import Gate
-from stages.backbones.tiles import Tiling, tile_size
+from stages.backbones.tiles import Pixels, Tiling, Tokens, tile_size
 from stages.devices import has_bf16
 from stages.images.edits import keep_patches
 from stages.images.encoding import Encoding, Size
@@ -100,10 +100,11 @@ class Backbone(nn.Module):
         return self._apart(*self._ways(plainly), pixels, regions, n_regions)
 
     @torch.no_grad()
-    def speed_up(self, compile: bool) -> None:
-        """On CUDA."""
+    def speed_up(self, n_views: int) -> None:
+        """On CUDA, as far as this many views repay."""
+        work = n_views * self.grid.n_patches * self.model.num_features**2 / (256 * 384**2)
         batch = self._grey_tile().expand(self.tiles_per_batch, -1, -1, -1)
-        self.engine = GraphEngine(partial(self._embed_with, self.model), batch, compile)
+        self.engine = GraphEngine(self._embed_with, self.model, batch, work)
 
     def speed_up_float32(self) -> None:
         """On a CPU, with no loss of precision."""

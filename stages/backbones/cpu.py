@@ -1,6 +1,5 @@
 """The fast ways to run a backbone on an x86 CPU."""
 
-import copy
 import importlib.util
 import threading
 from collections.abc import Callable, Sequence
@@ -10,11 +9,10 @@ from typing import Any
 
 import torch
 from jaxtyping import Float
-from timm.layers import Attention, Mlp
-from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from stages.backbones.plain import has_plain_blocks, with_blocks
 from stages.console import note
 from stages.devices import has_bf16
 
@@ -35,8 +33,7 @@ def suits(model: Any) -> bool:
     return (
         torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
         and importlib.util.find_spec("openvino") is not None
-        and type(model) is VisionTransformer
-        and all(map(_is_plain, model.blocks))
+        and has_plain_blocks(model)
     )
 
 
@@ -45,11 +42,7 @@ def sped_up(model: Any, exactly: bool = False) -> Any:
 
     `exactly` keeps to float32.
     """
-    if model.embed_dim < MIN_WIDTH:
-        return model
-    faster = copy.copy(model)
-    faster._modules = model._modules | {"blocks": nn.Sequential(_FastBlocks(model, exactly))}
-    return faster
+    return model if model.embed_dim < MIN_WIDTH else with_blocks(model, _FastBlocks(model, exactly))
 
 
 def pack_linear_layers(model: nn.Module) -> None:
@@ -132,15 +125,3 @@ def _compiled_blocks(model: Any, bf16: bool, n_cores: int, in_8_bits: bool) -> B
     from stages.backbones.blocks import compiled_blocks
 
     return compiled_blocks(model, in_8_bits, bf16, n_cores)
-
-
-def _is_plain(block: Any) -> bool:
-    if (type(block), type(block.attn), type(block.mlp)) != (Block, Attention, Mlp):
-        return False
-    attention = block.attn
-    extras = attention.q_norm, attention.norm, getattr(attention, "gate", None), block.mlp.norm
-    return (
-        isinstance(block.norm1, nn.LayerNorm)
-        and repr(block.mlp.act) in ("GELU()", repr(nn.GELU()))  # timm's own, or PyTorch's.
-        and all(isinstance(extra, nn.Identity | None) for extra in extras)
-    )

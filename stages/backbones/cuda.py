@@ -1,23 +1,34 @@
 """The fast way to run a backbone on CUDA."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
 from torch.nn import functional as F
 
-from stages.devices import Graphed, or_eagerly
+from stages.backbones.plain import has_plain_blocks, with_blocks
+from stages.backbones.tiles import Pixels, Tokens
+from stages.devices import Graphed, can_compile, or_eagerly
 
-Pixels = Float[Tensor, "batch 3 height width"]
-Tokens = tuple[Float[Tensor, "batch width"], Float[Tensor, "batch patch width"]]
+# Counted in views of ViT-S at 224 px.
+VIEWS_TO_REPAY_FUSING, VIEWS_TO_REPAY_COMPILING = 20_000, 2_000_000
+
+Embed = Callable[[Any, Pixels], Tokens]  # With a model.
 
 
 class GraphEngine:
     """It replays a CUDA graph of one whole batch, to which it pads smaller ones."""
 
-    def __init__(self, embed: Callable[[Pixels], Tokens], batch: Pixels, compile: bool) -> None:
-        if compile:
+    def __init__(self, embed_with: Embed, model: Any, batch: Pixels, work: float) -> None:
+        """`work` is how many views of ViT-S at 224 px would take as long as the whole run."""
+        embed: Callable[[Pixels], Tokens] = partial(embed_with, model)
+        if can_compile(batch.device) and has_plain_blocks(model) and work >= VIEWS_TO_REPAY_FUSING:
+            from stages.backbones.fused import FusedBlocks
+
+            fused = with_blocks(model, FusedBlocks(model.blocks))
+            embed = or_eagerly(partial(embed_with, fused), embed)
+        elif can_compile(batch.device) and work >= VIEWS_TO_REPAY_COMPILING:
             embed = or_eagerly(torch.compile(embed, dynamic=False), embed)
         self._graphed = Graphed(lambda inputs: embed(inputs["tiles"]), batch.device, n_eager=1)
         self._n_tiles = len(batch)

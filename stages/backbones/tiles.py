@@ -7,6 +7,9 @@ from torch import Tensor, nn
 from stages.images.encoding import Encoding, Size
 from stages.images.geometry import Grid
 
+Pixels = Float[Tensor, "batch 3 height width"]
+Tokens = tuple[Float[Tensor, "batch width"], Float[Tensor, "batch patch width"]]
+
 
 def tile_size(encoding: Encoding) -> Size:
     """What the backbone sees at once: a tile, or else the whole view."""

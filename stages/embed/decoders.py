@@ -10,9 +10,10 @@ from cache.errors import PipelineError
 from stages.images.decode import Decoded, Unreadable
 from stages.images.encoding import Encoding
 from stages.images.keys import is_key_of
-from stages.images.working import working_copy
+from stages.images.working import size_if_ready, working_copy
 
-Sizes = tuple[tuple[int, int], tuple[int, int]]  # Of the decoded pixels, and of the photo.
+# How many bytes, whether they are still a JPEG's, the size of their picture, and the photo's.
+Written = tuple[int, bool, tuple[int, int], tuple[int, int]]
 
 
 def give_way() -> None:
@@ -22,24 +23,32 @@ def give_way() -> None:
 
 
 def decode_photo(path: Path, key: str, encoding: Encoding) -> Decoded:
+    return _decoded(path, _read_unchanged(path, key), encoding)
+
+
+def write_photos(
+    paths: Sequence[str], keys: Sequence[str], encoding: Encoding, leave_jpegs: bool, out: str
+) -> list[Written]:
+    """Write the photos' RGB bytes end to end. A pool's one pipe is too slow to carry them."""
+    written: list[Written] = []
+    Path(out).touch()
+    with Path(out).open("r+b") as file:  # Writing over old bytes is quicker than emptying it first.
+        for path, key in zip(map(Path, paths), keys, strict=True):
+            data = _read_unchanged(path, key)
+            if leave_jpegs and (size := size_if_ready(data, encoding)):
+                written.append((file.write(data), True, size, size))
+            else:
+                decoded = _decoded(path, data, encoding)
+                sizes = decoded.image.size, (decoded.width, decoded.height)
+                written.append((file.write(decoded.image.tobytes()), False, *sizes))
+    return written
+
+
+def _decoded(path: Path, data: bytes, encoding: Encoding) -> Decoded:
     try:
-        return working_copy(_read_unchanged(path, key), encoding)
+        return working_copy(data, encoding)
     except Unreadable as error:
         raise PipelineError(f"{path} cannot be read: {error}. Remove it.") from error
-
-
-def decode_to_file(
-    paths: Sequence[Path], keys: Sequence[str], encoding: Encoding, out: Path
-) -> list[Sizes]:
-    """Write the photos' RGB bytes end to end. A pool's one pipe is too slow to carry them."""
-    sizes = []
-    out.touch()
-    with out.open("r+b") as file:  # Writing over old bytes is quicker than emptying it first.
-        for path, key in zip(paths, keys, strict=True):
-            decoded = decode_photo(path, key, encoding)
-            file.write(decoded.image.tobytes())
-            sizes.append((decoded.image.size, (decoded.width, decoded.height)))
-    return sizes
 
 
 def _read_unchanged(path: Path, key: str) -> bytes:

@@ -16,7 +16,7 @@ from cache.quantisers import QUANTISERS, Arrays
 from cache.store import open_store
 from stages.backbones.backbone import Backbone, Pixels
 from stages.backbones.weights import load_weights, stored_weights
-from stages.devices import can_compile, current, single_core_threads
+from stages.devices import can_compile, current, note_failure, single_core_threads
 from stages.embed import check
 from stages.embed.loader import Loader
 from stages.embed.probes import N_REGIONS, PASSES, probe
@@ -24,8 +24,7 @@ from stages.images.encoding import Encoding
 from stages.images.pixels import PhotoBatch
 from stages.images.views import EVAL, REGIONS, plan_view
 
-VIEWS_TO_REPAY_COMPILING = 2_000_000  # Of ViT-S at 224 px. On an H200, 24 s to save 11 µs each.
-VIEWS_TO_REPAY_PROCESSES = 4_000
+VIEWS_TO_REPAY_PROCESSES = 8_000
 
 Advance = Callable[[int], object]
 ByView = dict[str, Arrays]
@@ -66,14 +65,8 @@ class Embedder:
         self.view_bytes = sum(array.nbytes for array in blank.values())
         self.probe_bytes = N_REGIONS * cls.half().nbytes + patches.shape[1]
         if device.type == "cuda":
-            cost = patches.shape[1] * patches.shape[2] ** 2 / (256 * 384**2)
-            repays = setup.n_views * cost >= VIEWS_TO_REPAY_COMPILING
-            self._backbone.speed_up(compile=repays and can_compile(device))
-        self._loader = Loader(
-            self._encoding,
-            device,
-            in_processes=device.type != "cpu" and setup.n_views >= VIEWS_TO_REPAY_PROCESSES,
-        )
+            self._backbone.speed_up(setup.n_views)
+        self._loader = _loader(self._encoding, device, setup.n_views)
         # On a CPU, a core to each batch is faster than all cores on each operation.
         n_threads = torch.get_num_threads() if device.type == "cpu" else 1
         self._device_threads, self._n_ahead = single_core_threads(n_threads), max(2, n_threads)
@@ -84,7 +77,7 @@ class Embedder:
         for rows in (slice(start, start + step) for start in range(0, len(keys), step)):
             if len(queued) > self._n_ahead:  # Or all of a job's photos would wait in memory.
                 queued[-1 - self._n_ahead]()
-            photos = PhotoBatch(self._loader.load(work.paths[rows], keys[rows]), self.device)
+            photos = self._loader.load(work.paths[rows], keys[rows])
             queued.append(self._queue(self._embed, views, keys[rows], photos, advance))
         batches = [wait() for wait in queued]
         found = {view: _joined([batch[view] for batch in batches]) for view in views}
@@ -158,7 +151,7 @@ class Embedder:
             view: {name: array[row : row + 1] for name, array in arrays.items()}
             for view, arrays in found.items()
         }
-        photo = PhotoBatch([self._loader.load_plainly(paths[row], keys[row])], self.device)
+        photo = self._loader.load_plainly(paths[row], keys[row])
 
         def embed_plainly() -> ByView:
             pixels = {view: self._render(view, [keys[row]], photo)[0] for view in stored}
@@ -172,6 +165,17 @@ class Embedder:
                     "command again. If it recurs, update PyTorch and the driver, or choose "
                     "another --device."
                 )
+
+
+def _loader(encoding: Encoding, device: torch.device, n_views: int) -> Loader:
+    if can_compile(device) and n_views >= VIEWS_TO_REPAY_PROCESSES:
+        try:
+            from stages.embed.gpu_loader import GpuLoader
+
+            return GpuLoader(encoding, device)
+        except Exception as error:  # Triton raises many kinds, as when there is no C compiler.
+            note_failure("Compiling", error)
+    return Loader(encoding, device)
 
 
 def _joined(batches: Sequence[Arrays]) -> Arrays:

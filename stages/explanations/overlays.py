@@ -1,6 +1,5 @@
 """Draw a view's maps on the pixels of the photo that they came from."""
 
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,10 +42,6 @@ class FramedPhoto:
     def __init__(self, picture: Picture, affine: Float[Tensor, "2 3"], grid: Grid) -> None:
         self.grid = grid
         self.picture, self.size, self._affine = picture, picture.size, affine[None]
-
-    @cached_property
-    def _photo(self) -> Image.Image:
-        return Image.fromarray(self.picture.pixels.permute(1, 2, 0).numpy())
 
     def fitted(self, most: Size) -> Size:
         """The largest size with the photo's shape that fits in `most`."""
@@ -117,8 +112,8 @@ class FramedPhoto:
         return Window(*((centre - reach) / size).tolist(), *((centre + reach) / size).tolist())
 
     def _cut(self, window: Window, size: Size) -> Image.Image:
-        box = (np.clip(window, -1, 1) + 1) / 2 * (self._photo.size * 2)
-        return self._photo.resize(size, Image.Resampling.BICUBIC, tuple(box))
+        box = (np.clip(window, -1, 1) + 1) / 2 * (self.picture.image.size * 2)
+        return self.picture.image.resize(size, Image.Resampling.BICUBIC, tuple(box))
 
     def _spread(
         self, values: Float[Tensor, "patch channel"], window: Window, size: Size

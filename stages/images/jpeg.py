@@ -1,15 +1,35 @@
-"""Judge JPEG files that were cut short. Section numbers are those of ITU-T T.81."""
+"""Judge JPEG files without decoding them in full. Section numbers are those of ITU-T T.81."""
 
 import io
 import re
 import struct
+from contextlib import suppress
 
 import numpy as np
-from PIL.JpegImagePlugin import JpegImageFile
+from PIL import ExifTags
+from PIL.JpegImagePlugin import JpegImageFile, get_sampling
 
 END = b"\xff\xd9"
 MAX_LOST_SHARE = 0.02
 MAX_LOST_BLOCKS = 8  # Of 8 by 8 pixels, in a photo too small for the share to allow any.
+
+
+def plain_size(data: bytes) -> tuple[int, int] | None:
+    """The size of a whole, upright, sequential JPEG, in grey or in YCbCr of a usual layout."""
+    with suppress(Exception), JpegImageFile(io.BytesIO(data)) as jpeg:  # Any fault is not plain.
+        is_ycbcr = (
+            [component[0] for component in jpeg.layer] == [1, 2, 3]
+            and jpeg.info.get("adobe_transform", 1) == 1
+            and get_sampling(jpeg) >= 0
+        )
+        if (
+            (is_ycbcr or jpeg.mode == "L")
+            and data.endswith(END)
+            and not jpeg.info.get("progressive")
+            and jpeg.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        ):
+            return jpeg.size
+    return None
 
 
 def lacks_only_its_end(data: bytes) -> bool:

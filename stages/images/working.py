@@ -7,6 +7,7 @@ from PIL import Image
 from stages.images.decode import Decoded, Source, decode
 from stages.images.encoding import Encoding, Size
 from stages.images.ignore import hide
+from stages.images.jpeg import plain_size
 from stages.images.views import MIN_AREA, WIDEST_ASPECT
 
 WORKING_SCALE = 512 / 224  # Photos are first reduced to this multiple of the view's size.
@@ -21,6 +22,12 @@ def working_copy(source: Source, encoding: Encoding) -> Decoded:
     if (size := _kept_size(decoded.image.size, encoding)) == decoded.image.size:
         return decoded
     return replace(decoded, image=decoded.image.resize(size, Image.Resampling.BICUBIC))
+
+
+def size_if_ready(data: bytes, encoding: Encoding) -> tuple[int, int] | None:
+    """The size of a JPEG that any decoder would turn straight into its working copy."""
+    size = None if encoding.ignore or encoding.decoding.selection else plain_size(data)
+    return size if size and _kept_size(size, encoding) == size else None
 
 
 def working_size(encoding: Encoding) -> Size:

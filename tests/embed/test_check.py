@@ -10,7 +10,7 @@ from cache.format import Chunk
 from cache.store import Folder
 from stages.backbones.backbone import Backbone
 from stages.embed import check, embedder
-from stages.images.pixels import PhotoBatch
+from stages.embed.loader import Loader
 
 
 @pytest.fixture
@@ -53,15 +53,11 @@ def test_wrong_tokens_are_neither_committed_nor_kept(embed, spoil, monkeypatch):
     assert not sections_kept()
 
 
-@pytest.mark.usefixtures("cropping_as_on_a_gpu")
-def test_photos_that_are_overwritten_on_the_device_are_caught(embed, monkeypatch):
-    def overwritten(pictures, device):
-        photos = PhotoBatch(pictures, device)
-        for _, canvas in photos._canvases if len(photos.sizes) > 1 else ():
-            canvas[:, :40] = 255
-        return photos
-
-    monkeypatch.setattr(embedder, "PhotoBatch", overwritten)
+def test_photos_that_reach_the_device_in_the_wrong_order_are_caught(embed, monkeypatch):
+    load = Loader.load
+    monkeypatch.setattr(
+        Loader, "load", lambda self, *lists: load(self, *([*x[1:], x[0]] for x in lists))
+    )
     with pytest.raises(pipeline.PipelineError, match="gave two answers"):
         embed()
     assert not sections_kept()

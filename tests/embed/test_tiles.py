@@ -11,8 +11,7 @@ from PIL import Image
 import pipeline
 from stages.backbones.backbone import Backbone
 from stages.data.features import Features
-from stages.images.pixels import PhotoBatch, Picture
-from stages.images.views import plan_view
+from stages.images.pixels import Picture
 from tests import tiny
 
 CPU = torch.device("cpu")
@@ -72,16 +71,4 @@ def test_a_long_side_is_tiled_unless_that_is_turned_off(tmp_path, tiny_settings)
 )
 def test_decoding_keeps_what_the_view_needs_on_both_axes(photo, view, tile, kept):
     picture = Picture.load(Image.new("RGB", photo), tiny.encoding(view, tile=tile))
-    assert (picture.size, picture.pixels.shape[:0:-1]) == (photo, kept)
-
-
-@pytest.mark.usefixtures("cropping_as_on_a_gpu")
-def test_strips_that_cross_are_not_padded_to_a_square():
-    encoding, shapes = tiny.encoding(), [(2000, 3), (3, 2000), (90, 90), (80, 100)] * 2
-    pictures = [Picture.load(Image.new("L", s, 30 * n), encoding) for n, s in enumerate(shapes)]
-    with torch.profiler.profile(profile_memory=True) as profile:
-        photos = PhotoBatch(pictures, CPU)
-        plan = plan_view("eval", (), photos.sizes, encoding)
-        pixels = photos.render(plan, encoding.size, torch.zeros(3, 1, 1))
-    assert max(event.cpu_memory_usage for event in profile.events()) < 10e6
-    assert (255 * pixels.mean((1, 2, 3))).tolist() == pytest.approx(range(0, 240, 30))
+    assert (picture.size, picture.image.size) == (photo, kept)

@@ -1,5 +1,3 @@
-from unittest.mock import patch
-
 import numpy as np
 import pytest
 import torch
@@ -11,7 +9,7 @@ from torchvision import transforms
 
 from stages.images.encoding import Size
 from stages.images.geometry import Grid, inside, invert, sample, transform, warp
-from stages.images.pixels import PhotoBatch, Picture
+from stages.images.pixels import Picture, PillowBatch
 from stages.images.views import ViewPlan, plan_view, view_names
 from tests import tiny
 
@@ -29,7 +27,7 @@ def plan(view, key, size, framing="whole", banner=0):
 
 
 def render(photos, view_plan):
-    return PhotoBatch([Picture.load(photo, tiny.encoding(VIEW)) for photo in photos], CPU).render(
+    return PillowBatch([Picture.load(photo, tiny.encoding(VIEW)) for photo in photos], CPU).render(
         view_plan, VIEW, GREY
     )
 
@@ -86,29 +84,9 @@ def test_the_centre_view_is_the_papers(seed):
         photo
     )
     encoding = tiny.encoding(SIZE, "centre")
-    photos = PhotoBatch([Picture.load(photo, encoding)], CPU)
+    photos = PillowBatch([Picture.load(photo, encoding)], CPU)
     found = photos.render(plan_view("eval", "a", photos.sizes, encoding), encoding.size, GREY)
     assert (found[0] - expected).abs().max() < 0.02
-
-
-@given(views, keys, st.lists(sizes, min_size=1, max_size=3), framings)
-def test_a_gpu_crops_as_pillow_does(view, key, shapes, framing):
-    rng = np.random.default_rng(0)
-    photos = [Image.fromarray(rng.integers(256, size=(h, w, 3), dtype=np.uint8)) for w, h in shapes]
-    crop = np.concatenate([plan(view, key, size, framing).crop for size in shapes])
-    expected = render(photos, ViewPlan(crop))
-    with patch("stages.images.pixels.CROPPED_BY_PILLOW", ()):
-        levels = 255 * (render(photos, ViewPlan(crop)) - expected).abs()
-    assert levels.max() < 2.5 and levels.mean() < 0.05
-
-
-@pytest.mark.usefixtures("cropping_as_on_a_gpu")
-@pytest.mark.parametrize("view", ["eval", "seed0", "turned0"])
-def test_a_view_does_not_depend_on_its_batch(view):
-    photo, wide = tiny.draw_photo("red", 0), tiny.draw_photo("blue", 1).resize((500, 140))
-    both = plan_view(view, "ba", np.array([wide.size, photo.size]), tiny.encoding(VIEW))
-    alone = render([photo], plan(view, "a", photo.size))
-    assert torch.allclose(render([wide, photo], both)[1], alone[0], atol=1e-6)
 
 
 def test_augmentation_follows_the_recipe():
