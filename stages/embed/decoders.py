@@ -22,7 +22,7 @@ def give_way() -> None:
         os.nice(5)
 
 
-def decode_photo(path: Path, key: str, encoding: Encoding) -> Decoded:
+def decode_photo(path: str, key: str, encoding: Encoding) -> Decoded:
     return _decoded(path, _read_unchanged(path, key), encoding)
 
 
@@ -33,7 +33,7 @@ def write_photos(
     written: list[Written] = []
     Path(out).touch()
     with Path(out).open("r+b") as file:  # Writing over old bytes is quicker than emptying it first.
-        for path, key in zip(map(Path, paths), keys, strict=True):
+        for path, key in zip(paths, keys, strict=True):
             data = _read_unchanged(path, key)
             if leave_jpegs and (size := size_if_ready(data, encoding)):
                 written.append((file.write(data), True, size, size))
@@ -44,16 +44,16 @@ def write_photos(
     return written
 
 
-def _decoded(path: Path, data: bytes, encoding: Encoding) -> Decoded:
+def _decoded(path: str, data: bytes, encoding: Encoding) -> Decoded:
     try:
         return working_copy(data, encoding)
     except Unreadable as error:
         raise PipelineError(f"{path} cannot be read: {error}. Remove it.") from error
 
 
-def _read_unchanged(path: Path, key: str) -> bytes:
+def _read_unchanged(path: str, key: str) -> bytes:
     with suppress(OSError):
-        data = path.read_bytes()
+        data = Path(path).read_bytes()
         if is_key_of(key, data):
             return data
     raise PipelineError(

@@ -3,7 +3,6 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -33,7 +32,8 @@ ByView = dict[str, Arrays]
 @dataclass(frozen=True)
 class Work:
     job: Job
-    paths: list[Path]  # For the job's keys that are not empty.
+    paths: list[str]  # For the job's keys that are not empty. `Path` is slow to make and to send.
+    encoding: Encoding  # Unlike the setup's, it knows how the photos are to be decoded.
 
     @property
     def n_views(self) -> int:
@@ -66,7 +66,7 @@ class Embedder:
         self.probe_bytes = N_REGIONS * cls.half().nbytes + patches.shape[1]
         if device.type == "cuda":
             self._backbone.speed_up(setup.n_views)
-        self._loader = _loader(self._encoding, device, setup.n_views)
+        self._loader = _loader(device, setup.n_views)
         # On a CPU, a core to each batch is faster than all cores on each operation.
         n_threads = torch.get_num_threads() if device.type == "cpu" else 1
         self._device_threads, self._n_ahead = single_core_threads(n_threads), max(2, n_threads)
@@ -77,7 +77,7 @@ class Embedder:
         for rows in (slice(start, start + step) for start in range(0, len(keys), step)):
             if len(queued) > self._n_ahead:  # Or all of a job's photos would wait in memory.
                 queued[-1 - self._n_ahead]()
-            photos = self._loader.load(work.paths[rows], keys[rows])
+            photos = self._loader.load(work.paths[rows], keys[rows], work.encoding)
             queued.append(self._queue(self._embed, views, keys[rows], photos, advance))
         batches = [wait() for wait in queued]
         found = {view: _joined([batch[view] for batch in batches]) for view in views}
@@ -88,7 +88,7 @@ class Embedder:
                     "store. Check --weights, or choose another --backbone."
                 )
         if self.device.type in check.CHECKED_DEVICES:
-            self._check(work.paths, keys, found)
+            self._check(work, keys, found)
         for chunk in work.job.chunks:
             stored = {name: array.numpy() for name, array in found[chunk.view].items()}
             write_chunk(self._store, self._header, chunk, work.job.keys, stored)
@@ -144,14 +144,14 @@ class Embedder:
     def _arrays(self, cls: Tensor, patches: Tensor, affine: Tensor) -> Arrays:
         return {**self._quantiser.encode(patches), "cls": cls.half(), "affine": affine.float()}
 
-    def _check(self, paths: Sequence[Path], keys: Sequence[str], found: ByView) -> None:
+    def _check(self, work: Work, keys: Sequence[str], found: ByView) -> None:
         """Check one photo of the job in each of its views, and so a row of each of its chunks."""
         row = random.Random(keys[0]).randrange(len(keys))
         stored = {
             view: {name: array[row : row + 1] for name, array in arrays.items()}
             for view, arrays in found.items()
         }
-        photo = self._loader.load_plainly(paths[row], keys[row])
+        photo = self._loader.load_plainly(work.paths[row], keys[row], work.encoding)
 
         def embed_plainly() -> ByView:
             pixels = {view: self._render(view, [keys[row]], photo)[0] for view in stored}
@@ -160,22 +160,22 @@ class Embedder:
         for view, true in self._queue(embed_plainly)().items():
             if (gap := check.disagreement(stored[view], true, self._quantiser)) > check.TOLERANCE:
                 raise PipelineError(
-                    f"{self.device} gave two answers for the {view} view of {paths[row]}, "
+                    f"{self.device} gave two answers for the {view} view of {work.paths[row]}, "
                     f"{gap:.2f} apart in cosine, so that chunk was not stored. Run the same "
                     "command again. If it recurs, update PyTorch and the driver, or choose "
                     "another --device."
                 )
 
 
-def _loader(encoding: Encoding, device: torch.device, n_views: int) -> Loader:
+def _loader(device: torch.device, n_views: int) -> Loader:
     if can_compile(device) and n_views >= VIEWS_TO_REPAY_PROCESSES:
         try:
             from stages.embed.gpu_loader import GpuLoader
 
-            return GpuLoader(encoding, device)
+            return GpuLoader(device)
         except Exception as error:  # Triton raises many kinds, as when there is no C compiler.
             note_failure("Compiling", error)
-    return Loader(encoding, device)
+    return Loader(device)
 
 
 def _joined(batches: Sequence[Arrays]) -> Arrays:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from contextlib import closing
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from stages.console import note, progress
 from stages.devices import choose_device
 from stages.embed import schedulers
 from stages.embed.embedder import Embedder, Setup, Work
+from stages.images.encoding import Encoding
 from stages.images.geometry import Grid
 from stages.images.views import PROBES
 
@@ -24,34 +25,51 @@ SPACE_MARGIN = 1.01  # For receipts, indexes and tables.
 VIEWS_TO_REPAY_WORKERS = 100_000
 
 
-def execute(
-    plan: Plan,
-    writer: Writer,
-    images: pa.Table,
-    root: Path,
-    scheduler: str | None,
-    device: str | None,
-) -> Grid:
-    """Return the grid of the tokens."""
-    store = writer.store
-    for findings in writer.inventory.damaged.values():
-        note(f"Repairing: {'; '.join(findings)}.")
-    paths = dict(zip(images["hash"].to_pylist(), images["path"].to_pylist(), strict=True))
-    works = [Work(job, [root / paths[key] for key in job.keys if key]) for job in plan.jobs]
-    n_views = sum(work.n_views for work in works)
-    n_gpus = 1 if scheduler else _n_local_gpus(device, n_views)
-    setup = Setup(absolute(store.location), writer.header, n_views // n_gpus, device)
-    elsewhere = scheduler or n_gpus > 1  # Then this process only needs the tokens' shapes.
-    with closing(Embedder(setup, choose_device("cpu" if elsewhere else device))) as embedder:
-        _check_space(plan, writer, embedder, n_views)
+class Executor:
+    def __init__(self, writer: Writer, scheduler: str | None, device: str | None) -> None:
+        self._writer, self._scheduler, self._device = writer, scheduler, device
+        self._embedder: Future[Embedder] | None = None
+
+    def start(self, n_views: int) -> None:
+        """Get ready for about this many views, in the background. Only the first call counts."""
+        if self._embedder:
+            return
+        self._n_gpus = 1 if self._scheduler else _n_local_gpus(self._device, n_views)
+        location, header = absolute(self._writer.store.location), self._writer.header
+        self._setup = Setup(location, header, n_views // self._n_gpus, self._device)
+        elsewhere = self._scheduler or self._n_gpus > 1  # Then it only gives the tokens' shapes.
+        device, background = (
+            choose_device("cpu" if elsewhere else self._device),
+            ThreadPoolExecutor(1),
+        )
+        self._embedder = background.submit(Embedder, self._setup, device)
+        background.shutdown(wait=False)
+
+    def execute(self, plan: Plan, images: pa.Table, root: Path) -> Grid:
+        """Return the grid of the tokens."""
+        for findings in self._writer.inventory.damaged.values():
+            note(f"Repairing: {'; '.join(findings)}.")
+        paths = dict(zip(images["hash"].to_pylist(), images["path"].to_pylist(), strict=True))
+        encoding = Encoding.from_json(self._writer.header.identity)
+        works = [
+            Work(job, [f"{root}/{paths[key]}" for key in job.keys if key], encoding)
+            for job in plan.jobs
+        ]
+        self.start(n_views := sum(work.n_views for work in works))
+        assert self._embedder
+        _check_space(plan, self._writer, embedder := self._embedder.result(), n_views)
         with progress("Embedding", n_views, "views") as advance:
-            if scheduler:
-                schedulers.run_on_cluster(scheduler, setup, works, advance)
-            elif n_gpus > 1:
-                schedulers.run_on_local_gpus(setup, works, advance)
+            if self._scheduler:
+                schedulers.run_on_cluster(self._scheduler, self._setup, works, advance)
+            elif self._n_gpus > 1:
+                schedulers.run_on_local_gpus(self._setup, works, advance)
             else:
                 schedulers.run_in_threads(embedder, works, advance)
-    return embedder.grid
+        return embedder.grid
+
+    def close(self) -> None:
+        if self._embedder and not self._embedder.exception():
+            self._embedder.result().close()
 
 
 def _n_local_gpus(device: str | None, n_views: int) -> int:

@@ -32,9 +32,9 @@ Bytes = UInt8[Tensor, " byte"]
 
 
 class GpuLoader(Loader):
-    def __init__(self, encoding: Encoding, device: torch.device) -> None:
+    def __init__(self, device: torch.device) -> None:
         warm_up(device)
-        super().__init__(encoding, device)
+        super().__init__(device)
         self._scratch = Path(self._resources.enter_context(TemporaryDirectory()))
         self._leaves_jpegs, self._decoding = has_jpeg_hardware(device), threading.Lock()
         self._pool: Executor = self._threads
@@ -44,10 +44,11 @@ class GpuLoader(Loader):
                 self._n_decoders, timeout=IDLE_SECONDS, env=DECODER_ENV, initializer=give_way
             )
             self._pool = self._resources.enter_context(processes)
+            processes.submit(int)  # They start with their first task.
 
-    def load(self, paths: Sequence[Path], keys: Sequence[str]) -> PackedBatch:
+    def load(self, paths: Sequence[str], keys: Sequence[str], encoding: Encoding) -> PackedBatch:
         try:
-            data, photos = self._through_files(paths, keys)
+            data, photos = self._through_files(paths, keys, encoding)
         except (BrokenExecutor, OSError) as error:
             raise PipelineError(
                 f"A decoding process failed ({type(error).__name__}). Free some memory, and some "
@@ -63,7 +64,7 @@ class GpuLoader(Loader):
             except (ImportError, OSError, RuntimeError) as error:
                 self._leaves_jpegs = False
                 note_failure("Decoding on the GPU", error)
-                return self.load(paths, keys)
+                return self.load(paths, keys, encoding)
         steps = np.where(is_jpeg, 1, 3), np.where(is_jpeg, areas, 1)
         places = np.column_stack([starts, *steps])
         return PackedBatch(upload(data, self._device), places, shapes, sizes)
@@ -85,16 +86,15 @@ class GpuLoader(Loader):
             return beside(self._device, "JPEG", decode, finish=True)
 
     def _through_files(
-        self, paths: Sequence[Path], keys: Sequence[str]
+        self, paths: Sequence[str], keys: Sequence[str], encoding: Encoding
     ) -> tuple[Bytes, list[Written]]:
         """Each thread reuses its own few files, which therefore stay in memory."""
-        step, how = -(-len(keys) // SHARES_PER_BATCH), (self._encoding, self._leaves_jpegs)
+        step, how = -(-len(keys) // SHARES_PER_BATCH), (encoding, self._leaves_jpegs)
         files = {
             at: f"{self._scratch}/{threading.get_ident()}-{at}" for at in range(0, len(keys), step)
         }
-        names = list(map(str, paths))  # Paths are slow to pickle.
         shares = [
-            self._pool.submit(write_photos, names[at : at + step], keys[at : at + step], *how, file)
+            self._pool.submit(write_photos, paths[at : at + step], keys[at : at + step], *how, file)
             for at, file in files.items()
         ]
         wait(shares)  # Even if one fails, none may still be writing when its file is next used.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
+from itertools import repeat
 
 import torch
 from joblib import cpu_count
@@ -16,8 +16,8 @@ MAX_DECODERS = 16
 
 
 class Loader:
-    def __init__(self, encoding: Encoding, device: torch.device) -> None:
-        self._encoding, self._device, self._resources = encoding, device, ExitStack()
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._resources = device, ExitStack()
         self._n_decoders = min(MAX_DECODERS, cpu_count())
         self._threads = self._resources.enter_context(ThreadPoolExecutor(self._n_decoders))
         # A CPU has a thread on each core already, and a GPU has only the one.
@@ -25,15 +25,12 @@ class Loader:
         if device.type != "cpu":
             self._croppers = self._resources.enter_context(ThreadPoolExecutor(self._n_decoders))
 
-    def load(self, paths: Sequence[Path], keys: Sequence[str]) -> PhotoBatch:
-        pictures = list(self._threads.map(self._picture, paths, keys))
-        return PillowBatch(pictures, self._device, self._croppers)
+    def load(self, paths: Sequence[str], keys: Sequence[str], encoding: Encoding) -> PhotoBatch:
+        decoded = self._threads.map(decode_photo, paths, keys, repeat(encoding))
+        return PillowBatch(list(map(Picture.of, decoded)), self._device, self._croppers)
 
-    def load_plainly(self, path: Path, key: str) -> PhotoBatch:
-        return PillowBatch([self._picture(path, key)], self._device)
+    def load_plainly(self, path: str, key: str, encoding: Encoding) -> PhotoBatch:
+        return PillowBatch([Picture.of(decode_photo(path, key, encoding))], self._device)
 
     def close(self) -> None:
         self._resources.close()
-
-    def _picture(self, path: Path, key: str) -> Picture:
-        return Picture.of(decode_photo(path, key, self._encoding))

@@ -1,7 +1,7 @@
 """Bring a cache up to date with a data set, embedding only what it lacks."""
 
 import math
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import fields
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from stages.data.catalogue.summary import check_trainable, labels_of
 from stages.data.datasets import NAMED, Dataset, ReadOptions, load_dataset
 from stages.data.features import SOURCE, photos_folder
 from stages.embed.config import MANY_PHOTOS, EmbedConfig
-from stages.embed.execute import execute
+from stages.embed.execute import Executor
 from stages.embed.identity import cache_name, choose_encoding
 from stages.embed.probes import choose_probes
 from stages.images.decode_options import VERSION_1, DecodeOptions
@@ -55,12 +55,16 @@ def embed(
     store = open_store(out or home / cache_name(config, dataset, encoding))
     _check_outside(store, dataset, config)
 
-    with writing(
-        store, _header(config, encoding, store), [f.name for f in fields(DecodeOptions)]
-    ) as writer:
+    revisable = [f.name for f in fields(DecodeOptions)]
+    with (
+        writing(store, _header(config, encoding, store), revisable) as writer,
+        closing(Executor(writer, scheduler, device)) as executor,
+    ):
         if config.weights:
             writer.attach(f"{EXTRAS}/{encoding.weights_file}", weights)
         last, previous = Manifest.load(store), writer.last_images()
+        if not writer.inventory.receipts:  # Every photo is to be embedded, once it is checked.
+            executor.start(len(dataset.photos) * (1 + (config.views or 0) + config.turned_views))
         listed = catalogue(
             dataset,
             survey=writer.recall(SURVEY),
@@ -84,7 +88,7 @@ def embed(
         grid = last and last.about.get("grid")
         rest = copy_held_views(plan, writer)
         if rest.jobs or not grid:
-            grid = execute(rest, writer, listed.images, dataset.root, scheduler, device)
+            grid = executor.execute(rest, listed.images, dataset.root)
         else:
             note(f"{store.location} has every view already.")
 

@@ -55,9 +55,11 @@ def test_wrong_tokens_are_neither_committed_nor_kept(embed, spoil, monkeypatch):
 
 def test_photos_that_reach_the_device_in_the_wrong_order_are_caught(embed, monkeypatch):
     load = Loader.load
-    monkeypatch.setattr(
-        Loader, "load", lambda self, *lists: load(self, *([*x[1:], x[0]] for x in lists))
-    )
+
+    def shifted(loader, paths, keys, encoding):
+        return load(loader, [*paths[1:], paths[0]], [*keys[1:], keys[0]], encoding)
+
+    monkeypatch.setattr(Loader, "load", shifted)
     with pytest.raises(pipeline.PipelineError, match="gave two answers"):
         embed()
     assert not sections_kept()

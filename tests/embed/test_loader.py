@@ -103,14 +103,16 @@ def test_a_gpus_loader_gives_pillows_views_in_order(tmp_path, decoder_fails, mon
     for path, data in zip(paths, files, strict=True):
         path.write_bytes(data)
     with (
-        closing(gpu_loader.GpuLoader(ENCODING, DEVICE)) as loader,
-        closing(Loader(ENCODING, DEVICE)) as plain,
+        closing(gpu_loader.GpuLoader(DEVICE)) as loader,
+        closing(Loader(DEVICE)) as plain,
     ):
         for rows in (slice(None), slice(3, 0, -1)):  # The second is written over the first.
-            gaps = levels_apart(*(each.load(paths[rows], keys[rows]) for each in (loader, plain)))
+            gaps = levels_apart(
+                *(each.load(paths[rows], keys[rows], ENCODING) for each in (loader, plain))
+            )
             assert gaps.abs().mean((1, 2, 3)).max() < (1.5 if DEVICE.type == "cuda" else 0.05)
         with pytest.raises(PipelineError, match=r"0\.jpg changed or went missing"):
-            loader.load(paths[:1], keys[1:2])
+            loader.load(paths[:1], keys[1:2], ENCODING)
     assert n_left == ([] if decoder_fails else [len(PLAIN)])
     assert capsys.readouterr().err.count("Decoding on the GPU failed") == decoder_fails
 
@@ -121,7 +123,7 @@ def test_without_a_compiler_a_gpu_is_fed_by_pillow(monkeypatch, capsys):
 
     monkeypatch.setattr(gpu_loader, "warm_up", fail)
     monkeypatch.setattr(embedder, "can_compile", lambda device: True)
-    with closing(embedder._loader(ENCODING, DEVICE, 10**6)) as loader:
+    with closing(embedder._loader(DEVICE, 10**6)) as loader:
         assert type(loader) is Loader
     assert "C compiler" in capsys.readouterr().err
 
