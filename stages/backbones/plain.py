@@ -3,9 +3,11 @@
 import copy
 from typing import Any
 
-from timm.layers import Attention, Mlp
+from jaxtyping import Float
+from timm.layers import Attention, Mlp, PatchEmbed
 from timm.models.vision_transformer import Block, VisionTransformer
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 
 def has_plain_blocks(model: Any) -> bool:
@@ -13,9 +15,32 @@ def has_plain_blocks(model: Any) -> bool:
 
 
 def with_blocks(model: Any, blocks: nn.Module) -> Any:
-    """A model that has these in place of all its blocks, and shares its other layers."""
-    changed = copy.copy(model)
-    changed._modules = model._modules | {"blocks": nn.Sequential(blocks)}
+    """A model that has these in place of all its blocks, and shares its weights."""
+    cut = model.patch_embed
+    if type(cut) is PatchEmbed:
+        cut = _replaced(cut, proj=_PatchProduct(cut.proj))
+    return _replaced(model, patch_embed=cut, blocks=nn.Sequential(blocks))
+
+
+class _PatchProduct(nn.Module):
+    """Patches do not overlap, so their convolution is one matrix product, which is faster."""
+
+    def __init__(self, convolution: Any) -> None:
+        super().__init__()
+        self.convolution = convolution
+
+    def forward(
+        self, pixels: Float[Tensor, "batch 3 y x"]
+    ) -> Float[Tensor, "batch width row column"]:
+        weight, bias = self.convolution.weight, self.convolution.bias
+        height, width = weight.shape[2:]
+        patches = pixels.unfold(2, height, height).unfold(3, width, width).movedim(1, 3)
+        return F.linear(patches.flatten(3), weight.flatten(1), bias).movedim(3, 1)
+
+
+def _replaced(module: nn.Module, **layers: nn.Module) -> nn.Module:
+    changed = copy.copy(module)
+    changed._modules = module._modules | layers
     return changed
 
 
