@@ -20,6 +20,11 @@ needs_kernels = pytest.mark.skipif(
 )
 
 
+def assert_same_but_for_rounding(found, expected):
+    """The fast model cuts its patches by a matrix product, which adds up in another order."""
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-3)
+
+
 @pytest.fixture(scope="module")
 def backbone():
     return Backbone(tiny.encoding(112, backbone=VIT), hub_weights(VIT), CPU)
@@ -90,7 +95,7 @@ def test_a_kernel_that_ignores_the_mask_is_caught(monkeypatch, capsys):
     monkeypatch.setattr(Runner, "__call__", lambda self, tokens, mask: run(self, tokens, None))
     backbone = Backbone(tiny.encoding(112, backbone=VIT), hub_weights(VIT), CPU)
     arguments = torch.rand(1, 3, 112, 112), (torch.arange(64) // 32)[None], 2
-    torch.testing.assert_close(
+    assert_same_but_for_rounding(
         backbone.embed_apart(*arguments), backbone.embed_apart(*arguments, plainly=True)
     )
     assert "Going on with plain PyTorch" in capsys.readouterr().err
@@ -103,7 +108,7 @@ def test_it_goes_on_if_openvino_cannot_compile(pixels, monkeypatch, capsys):
 
     monkeypatch.setattr("stages.backbones.runtime.openvino.compile_model", refuse)
     backbone = Backbone(tiny.encoding(112, backbone=VIT), hub_weights(VIT), CPU)
-    torch.testing.assert_close(backbone.embed(pixels), backbone(pixels))
+    assert_same_but_for_rounding(backbone.embed(pixels), backbone(pixels))
     assert "(No kernel for this CPU). Going on with plain PyTorch" in capsys.readouterr().err
 
 
