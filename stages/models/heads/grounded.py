@@ -34,7 +34,9 @@ QUERY_SCALE = 0.3
 PROTOTYPE_SCALE = 0.2  # Only their direction counts, and short ones turn faster.
 FAINTEST = 1e-6
 PATCH_TERMS = ("patch", "sparsity")
-PATCH_RATE, PATCH_DECAY = 2.0, 2.0  # The scorer's rate against the rest's, and its weight decay.
+# How the scorer is optimised. Its rate is against the rest's. Labels that come several to a photo
+# each have many more examples than a rare finding has, and need less restraint.
+FOR_FINDINGS, FOR_LABELS = {"rate": 2.0, "weight_decay": 2.0}, {"rate": 5.0, "weight_decay": 0.3}
 PATCH_EPOCHS, PATCH_STEPS = 5, 300
 OFF_SUBJECT = 3.0  # The most logits that a patch loses for lying off the photo's subject.
 VAGUE_PARTS = 4  # Where no object was found. More cost time, and only split the same stuff.
@@ -245,7 +247,8 @@ class Grounded(PrototypeHead):
         groups = super().parameter_groups()
         for group in groups:
             group["params"] = [p for p in group["params"] if not any(p is q for q in own)]
-        return [*groups, {"params": own, "rate": PATCH_RATE, "weight_decay": PATCH_DECAY}]
+        settings = FOR_LABELS if self.recipe.evidence == "labels" else FOR_FINDINGS
+        return [*groups, {"params": own, **settings}]
 
     def _look(self, tokens: Tokens, distances: Tensor | None = None) -> _Seen:
         if not self.scorer:
