@@ -69,7 +69,7 @@ class Backbone(nn.Module):
                     module.fused_attn = False
         self.to(device).eval()
         self._fast_model = cpu.sped_up(self.model) if is_sped_up else None
-        self._engines: dict[bool, GraphEngine] = {}  # By whether it is for the plain way.
+        self.engine: GraphEngine | None = None
 
     def forward(self, pixels: Pixels) -> Tokens:
         """The plainest path, all at once."""
@@ -104,10 +104,7 @@ class Backbone(nn.Module):
         """On CUDA, as far as this many views repay."""
         work = n_views * self.grid.n_patches * self.model.num_features**2 / (256 * 384**2)
         batch = self._grey_tile().expand(self.tiles_per_batch, -1, -1, -1)
-        engine = self._engines[False] = GraphEngine(self._embed_with, self.model, batch, work)
-        if engine.is_fused:  # Launching a check's kernels one by one would then starve the GPU.
-            one_view = batch[: self.tiling.n_tiles]
-            self._engines[True] = GraphEngine(self._embed_with, self.model, one_view, 0)
+        self.engine = GraphEngine(self._embed_with, self.model, batch, work)
 
     def speed_up_float32(self) -> None:
         """On a CPU, with no loss of precision."""
@@ -116,8 +113,9 @@ class Backbone(nn.Module):
             self._fast_model = cpu.sped_up(self.model, exactly=True)
 
     def close(self) -> None:
-        while self._engines:
-            self._engines.popitem()[1].close()
+        if self.engine:
+            self.engine.close()
+        self.engine = None
 
     @torch.no_grad()
     def blank_tokens(self) -> Tokens:
@@ -138,7 +136,7 @@ class Backbone(nn.Module):
     def _ways(self, plainly: bool) -> tuple[Any, Callable[[Pixels], Tokens]]:
         """The model to use, and a function that embeds whole views."""
         model = self.model if plainly else self._fast_model or self.model
-        embed = self._engines.get(plainly) or partial(self._embed_with, model)
+        embed = (None if plainly else self.engine) or partial(self._embed_with, model)
 
         def whole(views: Pixels) -> Tokens:
             batches = self.tiling.cut(views).split(self.tiles_per_batch)

@@ -23,9 +23,7 @@ class GraphEngine:
     def __init__(self, embed_with: Embed, model: Any, batch: Pixels, work: float) -> None:
         """`work` is how many views of ViT-S at 224 px would take as long as the whole run."""
         embed: Callable[[Pixels], Tokens] = partial(embed_with, model)
-        can_fuse = can_compile(batch.device) and has_plain_blocks(model)
-        self.is_fused = can_fuse and work > VIEWS_TO_REPAY_FUSING
-        if self.is_fused:
+        if can_compile(batch.device) and has_plain_blocks(model) and work >= VIEWS_TO_REPAY_FUSING:
             from stages.backbones.fused import FusedBlocks
 
             fused = with_blocks(model, FusedBlocks(model.blocks))

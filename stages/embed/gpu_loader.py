@@ -8,7 +8,6 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, Executor, wait
 from pathlib import Path
-from queue import SimpleQueue
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -25,7 +24,6 @@ from stages.images.encoding import Encoding
 from stages.images.packed import PackedBatch, warm_up
 
 SHARES_PER_BATCH = 4
-JPEG_STREAMS = 3  # One batch is decoded while others are parsed, or wait for Python's lock.
 IDLE_SECONDS = 20  # After this a process ends, even if its parent was killed.
 DECODER_ENV = {"OMP_NUM_THREADS": "1", "PILLOW_BLOCKS_MAX": "4"}  # Pillow then reuses its memory.
 WITH_JPEG_HARDWARE = ((8, 0), (9, 0), (10, 0))  # Compute capabilities: A100, H100, B200 and kin.
@@ -38,9 +36,7 @@ class GpuLoader(Loader):
         warm_up(device)
         super().__init__(device)
         self._scratch = Path(self._resources.enter_context(TemporaryDirectory()))
-        self._leaves_jpegs, self._idle_streams = has_jpeg_hardware(device), SimpleQueue[str]()
-        for number in range(JPEG_STREAMS):
-            self._idle_streams.put(f"JPEG {number}")
+        self._leaves_jpegs, self._decoding = has_jpeg_hardware(device), threading.Lock()
         self._pool: Executor = self._threads
         if not multiprocessing.current_process().daemon:  # A daemon may start no processes.
             # Unlike the standard library's, these need no `__main__` guard in the user's script.
@@ -86,11 +82,8 @@ class GpuLoader(Loader):
             rest = data.to(self._device, non_blocking=True)
             return torch._utils._flatten_dense_tensors([rest, *pictures])  # One call for them all.
 
-        stream = self._idle_streams.get()
-        try:
-            return beside(self._device, stream, decode, finish=True)
-        finally:
-            self._idle_streams.put(stream)
+        with self._decoding:
+            return beside(self._device, "JPEG", decode, finish=True)
 
     def _through_files(
         self, paths: Sequence[str], keys: Sequence[str], encoding: Encoding
