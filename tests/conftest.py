@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import chdir
 from functools import cache
@@ -15,6 +16,7 @@ if not torch.cuda.is_available():  # Triton then runs its kernels in NumPy.
     os.environ["TRITON_INTERPRET"] = "1"
 if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core, and so do its commands.
     torch.set_num_threads(int(os.environ.setdefault("OMP_NUM_THREADS", "1")))
+gc.set_threshold(100_000)  # As the command line does.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -9,10 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import ImageOps
 
 import pipeline
+from cache.format import checksum
 from stages.audit import advice
+from stages.backbones.backbone import Backbone
 from stages.data.datasets import demo
 from stages.data.datasets.demo import bird, scenery
 from stages.data.features import Features
@@ -28,6 +31,23 @@ def marks_in_every_corner(index, size):
     for flip in (ImageOps.flip, ImageOps.mirror):
         sheet.alpha_composite(flip(sheet))
     return sheet
+
+
+@pytest.fixture(scope="module", autouse=True)
+def each_view_embedded_once():
+    """The audits repeat many of each other's edits, and all have the same backbone."""
+    known, embed = {}, Backbone.embed
+
+    def remembering(backbone, pixels, plainly=False):
+        keys = [(plainly, checksum(view.cpu().numpy().tobytes())) for view in pixels]
+        if new := [at for at, key in enumerate(keys) if key not in known]:
+            for at, *tokens in zip(new, *embed(backbone, pixels[new], plainly), strict=True):
+                known[keys[at]] = tokens
+        return tuple(map(torch.stack, zip(*map(known.get, keys), strict=True)))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Backbone, "embed", remembering)
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,10 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import pipeline
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload([__name__, "stages.embed.run", "stages.fit_head.run", "zarr"])
+_LATE_IMPORTS = ["scipy.ndimage", "scipy.stats", "sklearn.model_selection", "sklearn.tree", "zarr"]
+_CONTEXT.set_forkserver_preload(
+    [__name__, "stages.embed.run", "stages.fit_head.run", *_LATE_IMPORTS]
+)
 
 
 class Outcome(NamedTuple):

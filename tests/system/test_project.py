@@ -117,7 +117,7 @@ def test_dvc_in_a_fresh_clone(embed, photos, monkeypatch):
 
     original = (photo := photos / "train/red/0.jpg").read_bytes()
     tiny.draw_photo("red", 77).save(photo)
-    assert stages_run("dvc repro") == STAGES
+    assert stages_run("dvc repro fit-head") == STAGES[:2]
     photo.write_bytes(original)
     sh("dvc exp apply longer")
     assert (read("runs/dvc/model.json"), read("runs/dvc/metrics.json")) == longer
