@@ -53,6 +53,20 @@ def test_wrong_tokens_are_neither_committed_nor_kept(embed, spoil, monkeypatch):
     assert not sections_kept()
 
 
+def test_photos_that_are_partly_overwritten_are_caught(embed, monkeypatch):
+    def overwritten(loader, *arguments):
+        photos = load(loader, *arguments)
+        for image in photos._images:
+            image.paste("white", (0, 0, image.width, 40))
+        return photos
+
+    load = Loader.load
+    monkeypatch.setattr(Loader, "load", overwritten)
+    with pytest.raises(pipeline.PipelineError, match="gave two answers"):
+        embed()
+    assert not sections_kept()
+
+
 def test_photos_that_reach_the_device_in_the_wrong_order_are_caught(embed, monkeypatch):
     load = Loader.load
 
