@@ -28,7 +28,7 @@ _OURS = re.compile(
 
 
 def checksum(data: Bytes | memoryview) -> str:
-    return xxhash.xxh3_64_hexdigest(data)  # type: ignore[arg-type]
+    return xxhash.xxh3_64_hexdigest(data)
 
 
 def is_ours(name: str) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +16,6 @@ from cache.format import MANIFEST, Chunk, Damaged, Header, Manifest, from_parque
 from cache.inventory import READERS
 from cache.quantisers import QUANTISERS, Arrays
 from cache.store import absolute, open_store
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Cache:
@@ -147,7 +143,9 @@ class Cache:
         return from_parquet(self.manifest.read(self.store, name))
 
 
-def read_ahead(load: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def read_ahead[Item, Result](
+    load: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     """Yield `load(item)` for each item, loading the next while the caller uses this one."""
     with ThreadPoolExecutor(1) as pool:
         pending: deque[Future[Result]] = deque()

@@ -8,16 +8,12 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import Generic, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
 from cache.errors import PipelineError
 from stages.console import note
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -122,7 +118,7 @@ def _side_stream(device: torch.device, name: str) -> torch.cuda.Stream:
     return torch.cuda.Stream(device, priority=-1)
 
 
-def or_eagerly(
+def or_eagerly[**Arguments, Result](
     compiled: Callable[Arguments, Result], eager: Callable[Arguments, Result]
 ) -> Callable[Arguments, Result]:
     """Call `compiled` until it fails, as it does without a C compiler or Python's headers."""
@@ -141,7 +137,7 @@ def or_eagerly(
     return call
 
 
-class Graphed(Generic[Result]):
+class Graphed[Result]:
     """Replay a function's kernels as one CUDA graph, which costs one launch for them all.
 
     Its inputs must keep their shapes, and each call overwrites the result of the last. The first

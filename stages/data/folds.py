@@ -15,7 +15,7 @@ def stratified_folds(
     from sklearn.model_selection import StratifiedGroupKFold
 
     groups, labels = features.groups[ids], features.labels(features.classes)[ids] + 1
-    n_folds = min(n_folds, len(np.unique(groups)), np.bincount(labels).max())
+    n_folds = min(n_folds, len(np.unique(groups)), int(np.bincount(labels).max()))
     folds = np.zeros(len(ids), int)
     if n_folds > 1:
         splitter = StratifiedGroupKFold(n_folds, shuffle=True, random_state=seed)

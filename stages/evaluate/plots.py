@@ -55,7 +55,7 @@ def confusion(answers: Answers, classes: list[str]) -> Figure:
         axes.set_xticks(range(n), names, rotation=90, **style)
         axes.set_yticks(range(n), names, **style)
     if n <= MAX_NUMBERED:
-        for row, column in zip(*counts.nonzero(), strict=True):
+        for row, column in np.argwhere(counts).tolist():
             ink = "white" if shares[row, column] > 50 else "black"
             axes.text(
                 column, row, f"{counts[row, column]:.0f}", ha="center", va="center", color=ink

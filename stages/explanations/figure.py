@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -184,8 +185,7 @@ def _stack(blocks: Sequence[Image.Image], gap: int = 0) -> Image.Image:
 
 def _grid(cells: Sequence[Image.Image], n_columns: int) -> Image.Image:
     rows = []
-    for start in range(0, len(cells), n_columns):
-        members = cells[start : start + n_columns]
+    for members in batched(cells, n_columns):
         rows.append(Image.new("RGB", (INNER, max(cell.height for cell in members)), "white"))
         for place, cell in enumerate(members):
             rows[-1].paste(cell, (place * (COLUMN + GAP), 0))

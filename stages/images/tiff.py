@@ -43,7 +43,7 @@ def read_tiff(page: "TiffPage", n_pages: int, reserve: Reserve) -> Raster:
         values = np.where(values == page.nodata, np.float32(np.nan), values)
     # Writers tag a fourth band as alpha whatever it is. True alpha is mostly clear or opaque.
     last = values[..., -1]
-    is_like_alpha = np.isin(last, (0, last.max())).mean() > 0.5
+    is_like_alpha = bool(np.isin(last, (0, last.max())).mean() > 0.5)
     return Raster(
         values,
         has_alpha=_n_bands(page) < page.samplesperpixel and is_like_alpha,

@@ -1,7 +1,6 @@
 """Decide, from the training photos alone, where a grounded head is to look for evidence."""
 
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -52,14 +51,13 @@ class GroundedRecipe(Recipe):
     )
 
 
-Grounded = TypeVar("Grounded", bound=GroundedRecipe)
-
-
 class Ungrounded(PipelineError):
     """The training photos cannot give the evidence that a recipe asks for."""
 
 
-def ground(recipe: Grounded, features: Features, device: torch.device) -> Grounded:
+def ground[Grounded: GroundedRecipe](
+    recipe: Grounded, features: Features, device: torch.device
+) -> Grounded:
     """Afterwards, `clean` says whether there are clean photos to compare patches with."""
     n_masks = recipe.masks
     if n_masks is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import torch
 
@@ -15,8 +15,6 @@ from stages.models.model import Inference
 from stages.models.network import Network
 from stages.models.prediction import FIELDS, TOP_K, Prediction, class_named
 from stages.serve.inputs import Failure, Photos, is_one, load_batches
-
-Result = TypeVar("Result")
 
 
 class Classifier:
@@ -106,7 +104,7 @@ class Classifier:
             yield from (item if isinstance(item, Failure) else judged.pop(0) for item in batch)
 
 
-def _gather(results: Iterator[Result | Failure], is_single: bool) -> Result | list[Result]:
+def _gather[Result](results: Iterator[Result | Failure], is_single: bool) -> Result | list[Result]:
     gathered = []
     for result in results:
         if isinstance(result, Failure):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,6 @@ HEADLINE = (
 )
 
 Json = dict[str, Any]
-Item = TypeVar("Item")
 
 
 def contents(model: Model, analysis: Analysis, dataset: str) -> Json:
@@ -66,7 +65,7 @@ def contents(model: Model, analysis: Analysis, dataset: str) -> Json:
     }
 
 
-def spread(items: Sequence[Item], most: int) -> list[Item]:
+def spread[Item](items: Sequence[Item], most: int) -> list[Item]:
     """Some, evenly from the first to the last."""
     return [items[at] for at in np.linspace(0, len(items) - 1, min(most, len(items)), dtype=int)]
 

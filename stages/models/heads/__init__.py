@@ -5,7 +5,6 @@ import importlib
 import pkgutil
 from collections.abc import Callable
 from importlib.metadata import entry_points
-from typing import TypeVar
 
 from cache.errors import PipelineError
 from stages.models.heads.base import IN_EVIDENCE, Head, HeadOutput, Shape
@@ -16,13 +15,14 @@ __all__ = ["IN_EVIDENCE", "Head", "HeadOutput", "Shape", "build_head", "find_rec
 
 ENTRY_POINTS = "pipeline.heads"
 
-Network = TypeVar("Network", bound=type[Head])
 
 _registry: dict[tuple[str, str], tuple[Recipe, type[Head]]] = {}
 _defaults: dict[str, str] = {}
 
 
-def register(recipe: Recipe, *, default: bool = False) -> Callable[[Network], Network]:
+def register[Network: type[Head]](
+    recipe: Recipe, *, default: bool = False
+) -> Callable[[Network], Network]:
     """Offer a network as `--head HEAD --recipe NAME`. A head's only recipe is its default."""
 
     def add(network: Network) -> Network:
