@@ -1,5 +1,6 @@
 """The command line."""
 
+import atexit
 import gc
 import os
 import sys
@@ -30,6 +31,7 @@ app.add_typer(caches.app, name="cache")
 
 
 def main() -> None:
+    atexit.register(_hush)  # Before the libraries' own handlers, so that it runs after them.
     # Huge pages spare PyTorch a page fault for every 4 kB of each large tensor on Linux.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     gc.set_threshold(100_000)  # Or much of start-up goes on searching new modules for garbage.
@@ -41,3 +43,8 @@ def main() -> None:
         sys.exit(f"Error: {error.filename or 'a file'} cannot be used: {error.strerror or error}.")
     finally:
         gc.freeze()  # Or Python would search all of PyTorch's objects for garbage as it exits.
+
+
+def _hush() -> None:
+    """Triton's bindings would report the frozen objects as leaks, once Python has ended."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

@@ -79,3 +79,10 @@ def test_help_imports_nothing_heavy(words):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "timm", "pyarrow", "zarr", "dask", "dvc", "matplotlib"}
+
+
+def test_a_command_that_loaded_pytorch_ends_quietly():
+    script = "import timm, pipeline.__main__"
+    done = subprocess.run([sys.executable, "-c", script, "--help"], capture_output=True, check=True)
+    assert b"fit-head" in done.stdout
+    assert done.stderr == b""
