@@ -38,7 +38,7 @@ def converted() -> Any:
     model = timm.create_model(DEFAULTS.backbone, pretrained=True, img_size=SIDE).eval()
     model.forward = model.forward_features
     example = torch.zeros(1, 3, SIDE, SIDE)
-    graph = openvino.convert_model(model, example_input=example, input=list(example.shape))
+    graph = openvino.convert_model(torch.export.export(model, (example,)), input=[*example.shape])
     options = {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": torch.get_num_threads()}
     options["INFERENCE_PRECISION_HINT"] = "bf16" if has_bf16(torch.device("cpu")) else "f32"
     return openvino.AsyncInferQueue(openvino.compile_model(graph, "CPU", options))
