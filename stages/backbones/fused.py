@@ -39,6 +39,7 @@ def _add_and_norm(tokens: Tokens, change: Tensor, scale: nn.Module, norm: nn.Lay
         *(tokens, change.contiguous(), gain, norm.weight, norm.bias, normal),
         *(norm.eps, width, padded),
         num_warps=max(1, padded // 512),
+        enable_fp_fusion=True,
     )
     return normal
 

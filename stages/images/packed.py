@@ -40,7 +40,9 @@ class PackedBatch(PhotoBatch):
             )
             spans, out = self._tensor(crops[:, axis, [axis, 2]]), data.new_empty(3 * areas.sum())
             programs = -(-int(n_rows.max()) // ROWS), -(-size.width // COLUMNS), len(crops)
-            _resample[programs](data, out, table, spans, size.width, axis == 0, ROWS, COLUMNS)
+            _resample[programs](
+                data, out, table, spans, size.width, axis == 0, ROWS, COLUMNS, enable_fp_fusion=True
+            )
             data, places = out, np.column_stack([starts, np.ones_like(starts), areas])
         return data.view(-1, 3, size.height, size.width)
 
