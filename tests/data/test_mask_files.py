@@ -165,6 +165,18 @@ def test_masks_drawn_black_on_white_are_refused(load, root, well):
 
 
 @pytest.mark.parametrize(
+    "colours",
+    [[(255, 255, 255), (255, 0, 0)], [(68, 1, 84), (253, 231, 37)]],
+    ids=["red on white", "viridis"],
+)
+def test_masks_on_a_coloured_ground_are_refused(load, root, colours):
+    ill, well = (np.uint8(colours)[shape] for shape in (SHAPE, BLACK))
+    dataset = load(with_masks(root, {"ill": [ill] * 3, "well": [well] * 12}))
+    with pytest.raises(PipelineError, match=r"no black background.*ill/0\.png"):
+        catalogued(dataset, is_own=True)
+
+
+@pytest.mark.parametrize(
     ("ill", "well"),
     [
         ([WHITE] * 3, [WHITE] * 3),

@@ -19,7 +19,7 @@ from stages.data.catalogue.findings import (
 )
 from stages.data.catalogue.groups import merge_groups
 from stages.data.catalogue.inspector import Inspector
-from stages.data.catalogue.masks import refuse_inverted_masks
+from stages.data.catalogue.masks import refuse_misread_masks
 from stages.data.catalogue.pixel_range import cache_keys, choose_pixel_range, report_pixel_range
 from stages.data.catalogue.splits import UNLABELLED, useful_splits
 from stages.data.catalogue.summary import report
@@ -69,7 +69,7 @@ def catalogue(
     paths, hashes = found["path"].to_pylist(), found["hash"].to_pylist()
     photos = [by_path[path] for path in paths]
     if is_own:
-        refuse_inverted_masks(photos, found["mask"])
+        refuse_misread_masks(photos, found["mask"])
     labels = settled_labels(photos, hashes, keep=not is_own)
     clusters = found["cluster"].to_numpy()
     given_groups = [photo.group for photo in photos]

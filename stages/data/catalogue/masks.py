@@ -10,15 +10,17 @@ from PIL import Image
 
 from cache.errors import PipelineError
 from stages.console import some
-from stages.data.datasets.masks import could_be_inverted
+from stages.data.datasets.masks import could_be_inverted, has_contrast
 from stages.data.datasets.model import OBJECT, Mask, Photo
 from stages.images.decode import SIDEWAYS, Decoded, upright
 
 MASK_KINDS = ("mask", "part_mask")
 PUBLISHED_SIDE = 256  # The published sets outline one large object.
 OWN_SIDE = 1024
-N_CHECKED = 100  # About so many masks, shared among the classes, are checked for inversion.
+N_CHECKED = 100  # About so many masks, shared among the classes, are checked.
 MOST_OF_BORDER = 0.75
+
+Read = tuple[Mask, np.ndarray]  # A mask, and the values that it was read as.
 
 
 def masks_of(photo: Photo) -> dict[str, Mask]:
@@ -47,22 +49,37 @@ def own_mask(mask: Mask, photo: Decoded) -> bytes:
     return _png(_shrunk(image))
 
 
-def refuse_inverted_masks(photos: Sequence[Photo], pngs: pa.ChunkedArray) -> None:
-    """Refuse a data set in which most masks mark the frame's border and leave a hole inside it.
-
-    A class whose masks all fill the frame is not counted: it may be all object, or the clean class
-    drawn on white. `pngs` has each photo's mask, or null.
-    """
+def refuse_misread_masks(photos: Sequence[Photo], pngs: pa.ChunkedArray) -> None:
+    """Refuse masks whose background is not black. `pngs` has each photo's mask, or null."""
     by_class = defaultdict(list)
     for id in np.flatnonzero(pngs.is_valid().to_numpy()).tolist():
         by_class[photos[id].labels].append(id)
-    n_counted, suspects = 0, []
-    for ids in by_class.values():
-        sample = ids[:: max(1, len(ids) * len(by_class) // N_CHECKED)]
-        marked = {id: np.asarray(Image.open(io.BytesIO(pngs[id].as_py()))) for id in sample}
-        if not all(values.all() for values in marked.values()):
-            n_counted += len(sample)
-            suspects += [masks_of(photos[id])["mask"] for id in sample if _surrounds(marked[id])]
+    samples = [
+        [
+            (masks_of(photos[id])["mask"], np.asarray(Image.open(io.BytesIO(pngs[id].as_py()))))
+            for id in ids[:: max(1, len(ids) * len(by_class) // N_CHECKED)]
+        ]
+        for ids in by_class.values()
+    ]
+    _refuse_coloured_grounds([read for sample in samples for read in sample])
+    # A class whose masks all fill the frame may be all object, or the clean class drawn on white.
+    telling = [sample for sample in samples if not all(values.all() for _, values in sample)]
+    _refuse_inverted([read for sample in telling for read in sample])
+
+
+def _refuse_coloured_grounds(sample: Sequence[Read]) -> None:
+    """Shapes on any ground but black, such as red on white, are read as one whole frame."""
+    lost = [str(mask.file) for mask, values in sample if values.all() and has_contrast(mask)]
+    if len(lost) > sum(values.any() and not values.all() for _, values in sample):
+        raise PipelineError(
+            f"The masks have shapes, but no black background: {some(lost, 3)}. Whatever is not "
+            "black is read as the finding, so make the background black or transparent."
+        )
+
+
+def _refuse_inverted(sample: Sequence[Read]) -> None:
+    """Most such masks mark the frame's border, and leave a hole inside it."""
+    n_counted, suspects = len(sample), [mask for mask, values in sample if _surrounds(values)]
     if len(suspects) <= n_counted / 2:
         return
     inverted = [str(mask.file) for mask in suspects if could_be_inverted(mask)]

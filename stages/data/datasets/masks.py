@@ -28,23 +28,28 @@ def read_mask(file: Path) -> np.ndarray:
 
 
 def looks_like_mask(file: Path) -> bool:
-    """Whether a picture is flat shapes on black, give or take their edges."""
+    """Whether a picture is a few flat colours, or shapes on black give or take their edges."""
     try:
-        levels = _levels(image := _upright(file))
+        levels = _levels(_upright(file))
     except (OSError, ValueError, Image.DecompressionBombError):
         return False
-    if levels.min() == 255 and image.getcolors(1):
-        return True  # Plain white: all object, or a clean photo's mask that was drawn on white.
+    if len(np.unique(levels)) <= MAX_FLAT_LEVELS:
+        return True
     peak = float(levels.max())
     is_dark, is_bright = levels <= peak / 10, levels >= peak * 0.9
-    if len(np.unique(levels)) <= MAX_FLAT_LEVELS:
-        return bool(is_dark.any() or peak <= MAX_FLAT_LEVELS)
     return bool(is_dark.any() and (is_dark | is_bright).mean() > 0.9)
 
 
 def could_be_inverted(mask: Mask) -> bool:
     """Whether only brightness says which part is the object, unlike outlines or numbers."""
     return mask.read is read_mask and bool(_levels(_upright(mask.file)).max() > NEARLY_BLACK)
+
+
+def has_contrast(mask: Mask) -> bool:
+    """Whether a user's mask is a picture of more than one colour, give or take noise."""
+    return mask.read is read_mask and bool(
+        np.ptp(np.asarray(_upright(mask.file).convert("RGB")), (0, 1)).max() > NEARLY_BLACK
+    )
 
 
 def _upright(file: Path) -> Image.Image:
