@@ -110,7 +110,7 @@ def test_dvc_in_a_fresh_clone(embed, photos, monkeypatch):
     sh(f"git restore {code}")
 
     manifest = Path("features/dvc.json").read_text()
-    assert stages_run("dvc exp run -n longer -S fit_head.epochs=3 evaluate") == STAGES[:4]
+    assert stages_run("dvc exp run -n longer -S fit_head.epochs=3") == STAGES
     assert Path("features/dvc.json").read_text() == manifest
     longer = read("runs/dvc/model.json"), read("runs/dvc/metrics.json")
     assert {"longer", "top1"} <= set(re.split("[,\n]", sh("dvc exp show --csv")))
@@ -121,7 +121,7 @@ def test_dvc_in_a_fresh_clone(embed, photos, monkeypatch):
     photo.write_bytes(original)
     sh("dvc exp apply longer")
     assert (read("runs/dvc/model.json"), read("runs/dvc/metrics.json")) == longer
-    assert json.loads(sh("dvc status --json --with-deps evaluate")) == {"embed": ["always changed"]}
+    assert json.loads(sh("dvc status --json")) == {"embed": ["always changed"]}
 
 
 def test_the_wheel_holds_every_module_and_data_file(tmp_path):
