@@ -15,7 +15,6 @@ __all__ = ["IN_EVIDENCE", "Head", "HeadOutput", "Shape", "build_head", "find_rec
 
 ENTRY_POINTS = "pipeline.heads"
 
-
 _registry: dict[tuple[str, str], tuple[Recipe, type[Head]]] = {}
 _defaults: dict[str, str] = {}
 
