@@ -40,7 +40,7 @@ def review(run: Path, location: str | None, n_next: int, device: str | None) -> 
         raise PipelineError(f"--next must be at least 0, not {n_next}.")
     with folder.claim_trained(run):
         model = Model.load(run, choose_device(device))
-        model.note_if_uncalibrated()
+        model.card.note_if_uncalibrated()
         features = model.open_features(location)
         errors = _errors(run, model, features)
         chosen = worth_labelling(model, features, features.ids("unlabelled"), n_next)

@@ -65,7 +65,7 @@ def set_thresholds(run: Path, location: str | None, promises: list[Promise]) -> 
         model = Model.load(run, torch.device("cpu"), with_thresholds=False)
         thresholds = []
         if promises:
-            model.note_if_uncalibrated()
+            model.card.note_if_uncalibrated()
             features, unseen = model.open_features(location), OutOfFold.load(run, model)
             if unseen is None:
                 raise PipelineError(f"{run} has too few photos to hold any out. Add some.")

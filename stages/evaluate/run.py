@@ -45,7 +45,7 @@ class _Judged(NamedTuple):
 def evaluate(run: Path, location: str | None = None, device: str | None = None) -> Results:
     with folder.claim_trained(run):
         model = Model.load(run, choose_device(device))
-        model.note_if_uncalibrated()
+        model.card.note_if_uncalibrated()
         return _evaluate(run, model, model.open_features(location))
 
 

@@ -25,8 +25,9 @@ from stages.fit_head.processes import joined, rank, world_size
 from stages.fit_head.scale import note_small_findings
 from stages.fit_head.train import Schedule, fit
 from stages.models import folder
+from stages.models.card import Card
 from stages.models.heads import network_of
-from stages.models.model import Card, Model
+from stages.models.model import Model
 from stages.models.novelty import Bank
 from stages.models.out_of_fold import OutOfFold
 from stages.models.recipe import Recipe
@@ -99,7 +100,7 @@ def _fit(feed: Feed, recipe: Recipe, config: FitConfig, run: Path) -> None:
     _save(model, history.curves, stored_weights(features.store, features.encoding), run)
     _keep(unseen, features, model, run)
     checkpoint.path.unlink(missing_ok=True)
-    model.note_if_uncalibrated()
+    model.card.note_if_uncalibrated()
 
 
 def complete_out_of_fold(run: Path, location: str | None, device_name: str | None) -> None:

@@ -1,57 +1,29 @@
-"""A trained head with all that it needs to judge tokens, and its files. See docs/formats.md."""
+"""A trained head with all that it needs to judge tokens."""
 
-import json
-import os
 from collections.abc import Container, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-import safetensors.torch
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
-from cache.atomic import write_atomically
 from cache.errors import PipelineError
-from cache.format import checksum
 from stages.backbones import gate
 from stages.console import note
 from stages.data.features import Features, Views
 from stages.images.decode_options import check_same_scaling
 from stages.images.encoding import Encoding
 from stages.images.geometry import Grid
-from stages.models import migrations
-from stages.models.folder import MODEL, WEIGHTS, require_model
+from stages.models import files
+from stages.models.card import Card
 from stages.models.heads import IN_EVIDENCE, Head, HeadOutput, Shape, build_head, find_recipe
-from stages.models.novelty import MAX_NOVELTY, Bank, novelty
+from stages.models.novelty import Bank, novelty
 from stages.models.prediction import Prediction, name_answers
 from stages.models.tasks import TASKS, Logits, scale
 from stages.models.thresholds import Threshold, read_thresholds
-
-FORMAT_VERSION = 2
-ENOUGH_TO_CALIBRATE = 30
-PENDING = "model.pending.json"  # Stands in for model.json while new weights replace the old.
-
-
-@dataclass(frozen=True)
-class Card:
-    """The facts in model.json, beside the recipe and the head's shape."""
-
-    classes: list[str]
-    encoding: Encoding
-    storage: str
-    features: str  # The cache's absolute path or URL.
-    features_digest: str  # Of its manifest.
-    seed: int
-    temperature: float = 1.0
-    bias: float = 0.0
-    novelty_threshold: float = MAX_NOVELTY
-    evidence_threshold: float = 0.0  # A less probable finding is shown no evidence.
-    held_out_top1: float | None = None
-    n_held_out: int | None = None  # Format version 1 does not say.
 
 
 class Inference(NamedTuple):
@@ -112,24 +84,6 @@ class Model(nn.Module):
 
     def members(self, names: Container[str]) -> Bool[Tensor, " class"]:
         return torch.tensor([name in names for name in self.card.classes])
-
-    @property
-    def calibration_caveat(self) -> str | None:
-        if self.card.held_out_top1 is None:
-            return (
-                "No photo was held out, so confidences are not calibrated, and unfamiliar photos "
-                "are not marked unsure."
-            )
-        if (n_photos := self.card.n_held_out) is not None and n_photos < ENOUGH_TO_CALIBRATE:
-            return (
-                f"Only {n_photos} photo(s) could be held out, too few to calibrate confidences or "
-                "to tell when to be unsure."
-            )
-        return None
-
-    def note_if_uncalibrated(self) -> None:
-        if self.calibration_caveat:
-            note(self.calibration_caveat)
 
     def heatmaps(
         self, inference: Inference, labels: Int[Tensor, "batch label"] | None = None
@@ -227,31 +181,18 @@ class Model(nn.Module):
         return ids
 
     def save(self, run: Path) -> None:
-        """Whenever this is cut short, the folder holds the old model or the new one, whole."""
-        weights = safetensors.torch.save({k: v.contiguous() for k, v in self.state_dict().items()})
-        self.checksum = checksum(weights)
         record = {
-            "format_version": FORMAT_VERSION,
             **asdict(self.card),
             "encoding": self.card.encoding.to_json(),
             "task": self.head.task.name,
-            "features_from_run": _from_run(self.card.features, run),
             "shape": self.head.shape._asdict(),
             "recipe": asdict(self.head.recipe),
-            "checksum": self.checksum,
         }
-        with suppress(PipelineError):  # Finish a save that was cut short, before reusing its name.
-            _read(run)[0].replace(run / MODEL)
-        write_atomically(run / PENDING, json.dumps(record, indent=1).encode() + b"\n")
-        write_atomically(run / WEIGHTS, weights)
-        (run / PENDING).replace(run / MODEL)
+        self.checksum = files.write(run, record, self.state_dict())
 
     @classmethod
     def load(cls, run: Path, device: torch.device, with_thresholds: bool = True) -> Self:
-        _, record, weights = _read(run)
-        state = safetensors.torch.load(weights)
-        if record.pop("format_version") == 1:
-            record, state = migrations.from_version_1(record, state)
+        record, state = files.read(run)
         recipe, shape, saved = (record.pop(key) for key in ("recipe", "shape", "checksum"))
         with torch.random.fork_rng(devices=[]):
             head = build_head(
@@ -260,9 +201,6 @@ class Model(nn.Module):
                 TASKS[record.pop("task")],
             )
         record["encoding"] = Encoding.from_json(record["encoding"])
-        nearby = record.pop("features_from_run")
-        if nearby and (run / nearby).is_dir():  # The run and its cache may have moved together.
-            record["features"] = str((run / nearby).resolve())
         model = cls(head, Bank(state["bank.parts"]), Card(**record), state["trained_on"])
         model.load_state_dict(state)
         model.checksum = saved
@@ -274,29 +212,3 @@ class Model(nn.Module):
                     "threshold` to choose them again, or with --clear to drop them."
                 )
         return model.to(device).eval().requires_grad_(False)
-
-
-def _from_run(features: str, run: Path) -> str | None:
-    with suppress(ValueError):  # On another drive.
-        return None if "://" in features else os.path.relpath(features, run.resolve())
-    return None
-
-
-def _read(run: Path) -> tuple[Path, dict[str, Any], bytes]:
-    """Return the weights, and the JSON file that was written for them."""
-    require_model(run)
-    weights = (run / WEIGHTS).read_bytes()
-    for path in (run / PENDING, run / MODEL):
-        with suppress(FileNotFoundError, KeyError, TypeError, ValueError):
-            record = json.loads(path.read_bytes())
-            if record["format_version"] > FORMAT_VERSION:
-                raise PipelineError(
-                    f"{run} is a model of format version {record['format_version']}, and this "
-                    f"release reads up to version {FORMAT_VERSION}. Upgrade pipeline."
-                )
-            if record["checksum"] == checksum(weights):
-                return path, record, weights
-    raise PipelineError(
-        f"{run / WEIGHTS} and {MODEL} do not match: one is damaged, missing or from another run. "
-        "Copy the run again, or run `pipeline fit-head`."
-    )

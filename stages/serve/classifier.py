@@ -36,7 +36,7 @@ class Classifier:
         """
         network = Network(folder := Path(run).expanduser(), choose_device(device), fast)
         _ = network.backbone  # Load it now, so that a missing backbone fails here.
-        network.model.note_if_uncalibrated()
+        network.model.card.note_if_uncalibrated()
         return cls(folder, network)
 
     @property

@@ -85,7 +85,7 @@ def export(run: Path, out: Path, with_novelty: bool) -> None:
                 f"To tell novelty, the file holds a vector for each of {len(model.bank.parts):,} "
                 "training photos. --no-novelty leaves them out."
             )
-        model.note_if_uncalibrated()
+        model.card.note_if_uncalibrated()
         proto = _trace(graph, model.card.encoding.size)
         proto.producer_name = PRODUCER
         onnx.helper.set_model_props(proto, _metadata(model))
@@ -142,7 +142,7 @@ def _metadata(model: Model) -> dict[str, str]:
         "backbone": encoding.backbone,
         "checksum": model.checksum,
         "thresholds": json.dumps(list(map(asdict, model.thresholds))),
-        "caveat": model.calibration_caveat or "",
+        "caveat": model.card.calibration_caveat or "",
     }
 
 

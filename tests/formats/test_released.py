@@ -9,7 +9,7 @@ import pytest
 import pipeline
 from cache import format as cache_format
 from cache.manage import verify
-from stages.models import model
+from stages.models import files
 from tests.formats.make import answers
 
 VERSIONS = sorted(Path(__file__).parent.glob("v[0-9]*"))
@@ -20,7 +20,7 @@ def test_the_current_formats_are_kept():
     header = json.loads((newest / "int4" / "manifest.json").read_text())["header"]
     card = json.loads((newest / "linear" / "model.json").read_text())
     assert header["format_version"] == cache_format.FORMAT_VERSION
-    assert card["format_version"] == model.FORMAT_VERSION
+    assert card["format_version"] == files.FORMAT_VERSION
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)

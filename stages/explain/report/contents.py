@@ -57,7 +57,7 @@ def contents(model: Model, analysis: Analysis, dataset: str) -> Json:
         ],
         "groups": sorted(analysis.by_group, key=lambda row: row["accuracy"]),
         "thresholds": [each.sentences() for each in model.thresholds],
-        "caveat": model.calibration_caveat,
+        "caveat": model.card.calibration_caveat,
         "worst_first": sorted(range(len(classes)), key=lambda label: _standing(classes[label])),
         "pairs": [(*pair, count) for pair, count in pairs.most_common()],
         "reliability": list(zip(*bins, strict=True)),
