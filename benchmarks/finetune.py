@@ -49,7 +49,8 @@ def main(features: Features) -> None:
         batch = pixels[ids].flip(2) if step % 2 else pixels[ids]
         optimiser.zero_grad()
         F.cross_entropy(scores(batch).mean(2), labels[ids]).backward()
-        optimiser.step(), schedule.step()
+        optimiser.step()
+        schedule.step()
     seconds = time.perf_counter() - start
 
     model.eval()

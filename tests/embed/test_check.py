@@ -26,8 +26,12 @@ def sections_kept():
 
 
 @pytest.mark.parametrize("storage", ["int4", "int8", "fp16"])
-def test_true_tokens_pass(embed, storage):
+def test_true_tokens_pass_and_every_chunk_is_checked(embed, storage, monkeypatch):
+    gaps, measure = [], check.disagreement
+    monkeypatch.setattr(check, "disagreement", lambda *a: gaps.append(gap := measure(*a)) or gap)
     embed(storage=storage, turned_views=1)
+    assert len(gaps) == len(list(Path("store/receipts").iterdir()))
+    assert max(gaps) < check.TOLERANCE / 2
 
 
 @pytest.mark.parametrize(

@@ -63,8 +63,10 @@ def test_exemplars_are_those_that_a_search_in_memory_finds(own_run):
 
 def test_another_models_exemplars_and_audit_are_ignored(own_run):
     old, new = own_run(), own_run(head="pdiscoformer")
-    pipeline.audit(old), pipeline.explain(old)
-    shutil.copytree(old / "exemplars", new / "exemplars"), shutil.copy(old / "audit.json", new)
+    pipeline.audit(old)
+    pipeline.explain(old)
+    shutil.copytree(old / "exemplars", new / "exemplars")
+    shutil.copy(old / "audit.json", new)
     explanation = pipeline.Classifier.load(new).explain(tiny.draw_photo("red", 500))
     assert explanation.parts and not any(part.exemplars for part in explanation.parts)
     assert "Not audited" in pipeline.explain(new).read_text()
@@ -114,7 +116,8 @@ def test_moved_photos_are_asked_for_and_a_wrong_label_is_found(
 
 def test_explain_reads_an_evaluation_that_is_current_and_redoes_one_that_is_not(own_run, capsys):
     old, new = own_run(), own_run(head="linear")
-    pipeline.evaluate(old), capsys.readouterr()
+    pipeline.evaluate(old)
+    capsys.readouterr()
     pipeline.explain(old)
     assert "Evaluating" not in capsys.readouterr().err
     for name in ("metrics.json", "classes.json", "predictions.parquet"):

@@ -172,7 +172,8 @@ def test_choosing_a_class_shows_all_its_mistakes_and_back_keeps_it(page, run):
         leave()
         expect(page).to_have_url((run / "report" / "index.html").as_uri() + "#class=1")
         expect(page.locator("dialog")).to_be_hidden()
-    page.click("nav a[href='#mistakes']"), page.reload()
+    page.click("nav a[href='#mistakes']")
+    page.reload()
     assert classes(page) == [NAMES["blue"]]
     page.go_back()
     expect(page.locator("article:visible")).to_have_count(3)

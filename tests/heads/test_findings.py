@@ -26,7 +26,8 @@ def plates(tmp_path_factory):
         lines = ["path,label,split,mask"]
         for number, kind in enumerate(KINDS * 26):
             photo, mask = draw_plate(kind, number)
-            photo.save(f"{number}.png"), mask.save(f"{number}-mask.png")
+            photo.save(f"{number}.png")
+            mask.save(f"{number}-mask.png")
             split = "test" if number >= 80 else "train"
             lines.append(f"{number}.png,{NAMES[kind]},{split},{number}-mask.png")
         Path("plates.csv").write_text("\n".join(lines))

@@ -74,7 +74,8 @@ def test_a_run_explains_wherever_it_is_copied(tmp_path, tiny_photos, tiny_settin
     pipeline.embed(photos, views=1, **tiny_settings)
     pipeline.explain(pipeline.fit_head(out="run", epochs=20, batch_size=16))
     moved = shutil.move("run", tmp_path / "elsewhere")
-    shutil.rmtree(photos), shutil.rmtree("features")
+    shutil.rmtree(photos)
+    shutil.rmtree("features")
 
     explanation = Classifier.load(moved).explain(tiny.draw_photo("blue", 500))
     assert explanation.prediction.label == "blue"

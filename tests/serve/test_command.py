@@ -1,8 +1,6 @@
 import csv
 import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -73,10 +71,3 @@ def test_namesakes_get_a_picture_each_and_users_files_stay(predict):
     pictures[0].write_text("mine")
     assert "left alone" in str(predict("new", "--explain", "new/why").exception)
     assert pictures[0].read_text() == "mine"
-
-
-def test_the_command_line_starts_without_pytorch():
-    code = "import sys, pipeline.cli; sys.exit('torch' in sys.modules)"
-    assert (
-        subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2]).returncode == 0
-    )

@@ -54,7 +54,8 @@ def test_the_default_gives_each_label_and_its_own_map(cache):
     assert "Mean average precision" in pipeline.explain(run).read_text()
     assert pipeline.audit(run)["figures"]["whole"] > 90
 
-    draw(["red", "blue"], 500).save("two.png"), draw([], 500).save("none.png")
+    draw(["red", "blue"], 500).save("two.png")
+    draw([], 500).save("none.png")
     words = ["predict", "two.png", "none.png", "--json", "--out", "out.csv", "--explain", "why"]
     for _ in range(2):
         rows = map(json.loads, CliRunner().invoke(app, words).stdout.splitlines())
