@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from stages.images.geometry import Grid
 from stages.models.heads import Shape, build_head, network_of, recipes
-from stages.models.heads.grounded import GROUNDED, PATCH_TERMS
+from stages.models.heads.grounded_recipe import GROUNDED, PATCH_TERMS
 from stages.models.tasks import TASKS
 
 RECIPES = recipes()

@@ -1,4 +1,4 @@
-"""The heads. Each is one file that registers itself, here or in a package of its own."""
+"""The heads. Each registers itself, here or in a package of its own."""
 
 import functools
 import importlib

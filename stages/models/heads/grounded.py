@@ -1,83 +1,36 @@
 """ComFe tied to the pixels: components with fixed roles, which read only where the evidence is."""
 
 from collections.abc import Callable, Container
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cache.errors import PipelineError
 from stages.data.features import Features, Views
 from stages.models import losses
-from stages.models.grounding import (
-    WITHOUT_PRIOR,
-    GroundedRecipe,
-    check_grounds,
-    clean_ids,
-    ground,
-    lacks_object,
-)
+from stages.models.grounding import WITHOUT_PRIOR, check_grounds, clean_ids, ground
 from stages.models.heads import register
 from stages.models.heads.base import HeadOutput, Shape, Tokens, full_precision
 from stages.models.heads.decoder import FoldedLayer
+from stages.models.heads.grounded_recipe import GROUNDED, PATCH_TERMS, GroundedComFeRecipe, to_suit
 from stages.models.heads.patches import PatchScorer, PatchScores
-from stages.models.heads.prototypes import Components, PrototypeHead, PrototypeRecipe
+from stages.models.heads.prototypes import Components, PrototypeHead
 from stages.models.losses import Terms
-from stages.models.priors import PRIOR_TERMS, Priors, peak_region
+from stages.models.priors import Priors, peak_region
 from stages.models.tasks import Targets, Task
-from stages.settings import setting
 
 QUERY_SCALE = 0.3
 PROTOTYPE_SCALE = 0.2  # Only their direction counts, and short ones turn faster.
 FAINTEST = 1e-6
-PATCH_TERMS = ("patch", "sparsity")
 # How the scorer is optimised. Its rate is against the rest's. Labels that come several to a photo
 # each have many more examples than a rare finding has, and need less restraint.
 FOR_FINDINGS, FOR_LABELS = {"rate": 2.0, "weight_decay": 2.0}, {"rate": 5.0, "weight_decay": 0.3}
-PATCH_EPOCHS, PATCH_STEPS = 5, 300
 OFF_SUBJECT = 3.0  # The most logits that a patch loses for lying off the photo's subject.
-VAGUE_PARTS = 4  # Where no object was found. More cost time, and only split the same stuff.
-SMALL_SET, SMALL_BATCH = 5000, 16  # Where patches are scored.
 SMOOTHING = 0.7  # In a heatmap, the weight of a patch's neighbourhood against its own.
 VOTE_SHARE = 0.5  # Of the parts' logits, where they join the patches'.
 VOTE_NOISE = 0.8  # Its length, against a part's unit vector.
-TOKENS_PER_BATCH = 2**14
-
-
-@dataclass(frozen=True, kw_only=True)
-class GroundedComFeRecipe(PrototypeRecipe, GroundedRecipe):
-    # With 50,000 images there are steps enough, and a smaller batch leaves a GPU idle.
-    LARGE_BATCHES: ClassVar = {50_000: 256, **PrototypeRecipe.LARGE_BATCHES}
-
-    backgrounds: int = setting(1, "Grounded ComFe's background components.", min=1)
-
-    @property
-    def scores_patches(self) -> bool:
-        """An object's parts need no help. Anything smaller or vaguer does."""
-        return self.evidence is not None and (self.evidence != "object" or self.clean)
-
-
-GROUNDED = GroundedComFeRecipe(
-    head="comfe",
-    name="grounded",
-    loss_weights={
-        "classification": 1.0,
-        "role": 0.5,
-        "distillation": 10.0,
-        "evidence": 2.0,
-        "part_prior": 2.0,
-    },
-    min_steps=250,
-    learning_rate=1.5e-3,
-    parts=10,
-    layers=1,
-    attention_heads=4,
-    hidden=384,
-    class_temperature=0.1,
-)
 
 
 class _Seen(NamedTuple):
@@ -129,33 +82,7 @@ class Grounded(PrototypeHead):
         given: Container[str],
         device: torch.device,
     ) -> GroundedComFeRecipe:
-        recipe, changes = ground(recipe, features, device), dict[str, Any]()
-        if recipe.clean or recipe.evidence in WITHOUT_PRIOR:
-            changes["parts"] = 1  # A finding is seldom large enough to have parts.
-        elif lacks_object(recipe, features):
-            changes["parts"] = VAGUE_PARTS
-        weights = recipe.loss_weights
-        offered = {"patch": recipe.scores_patches, "sparsity": recipe.clean}
-        if idle := [term for term in offered if term in weights and not offered[term]]:
-            raise PipelineError(
-                f"--{idle[0]}-weight does not apply to this evidence. Leave it out."
-            )
-        if recipe.scores_patches:
-            # Its maps are the priors themselves, and its patches and parts each learn alone.
-            defaults = dict.fromkeys((*PRIOR_TERMS, "classification"), 0.0) | {
-                t: float(on) for t, on in offered.items()
-            }
-            weights = weights | {t: w for t, w in defaults.items() if f"{t}_weight" not in given}
-            weights = {term: weight for term, weight in weights.items() if weight}
-            if "epochs" not in given:
-                changes |= {"epochs": PATCH_EPOCHS, "min_steps": PATCH_STEPS}
-            if len(features.ids("train")) < SMALL_SET:
-                changes["batch_size"] = SMALL_BATCH
-        if features.encoding.tile:
-            fitting = max(4, TOKENS_PER_BATCH // features.grid.n_patches)
-            changes["batch_size"] = min(changes.get("batch_size", recipe.batch_size), fitting)
-        changes = {name: value for name, value in changes.items() if name not in given}
-        return replace(recipe, loss_weights=weights, **changes)
+        return to_suit(ground(recipe, features, device), features, given)
 
     def prepare(self, features: Features) -> None:
         recipe = self.recipe
