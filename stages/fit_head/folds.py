@@ -48,9 +48,7 @@ def out_of_fold(feed: Feed, recipe: Recipe, n_folds: int, seed: int) -> list[Sco
         return []
     if are_one_group(features, ids):
         note("The training photos are all of one group, so these folds part it, and may flatter.")
-    if recipe.min_steps and len(ids) < SMALL_SET:
-        batch_size = VIEWS_PER_STEP // min(2, len(features.training_views))
-        recipe = replace(recipe, batch_size=min(recipe.batch_size, batch_size))
+    recipe = for_a_fold(recipe, features, int(folds.max()) + 1)
     labels, pieces = features.labels(features.classes), []
     for scored in scored_folds(feed, folds, lambda _: recipe, seed):
         if isinstance(scored, Scored):
@@ -58,3 +56,13 @@ def out_of_fold(feed: Feed, recipe: Recipe, n_folds: int, seed: int) -> list[Sco
             if rows := np.flatnonzero(is_known).tolist():
                 pieces.append(Scored(scored.ids[rows], scored.logits[rows], scored.nearness[rows]))
     return pieces
+
+
+def for_a_fold(recipe: Recipe, features: Features, n_folds: int) -> Recipe:
+    """A fold's head stands in for the final one, so it need see no photo more often than that."""
+    batch_size = recipe.batch_size
+    if recipe.min_steps and len(features.ids("train")) < SMALL_SET:
+        batch_size = min(batch_size, VIEWS_PER_STEP // min(2, len(features.training_views)))
+    n_shown = recipe.min_steps * recipe.batch_size * (n_folds - 1) // n_folds
+    min_steps = min(recipe.min_steps, n_shown // batch_size)
+    return replace(recipe, batch_size=batch_size, min_steps=min_steps)

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from pipeline import Classifier, PipelineError
 from stages.data.features import Features
 from stages.fit_head import folds
 from stages.models.heads.grounded import Grounded
+from stages.models.heads.grounded_recipe import GROUNDED
 from tests import tiny
 
 QUICK = {"epochs": 4, "batch_size": 16}
@@ -72,6 +74,15 @@ def test_groups_stay_whole_or_are_left_out_in_turn(sites, capsys):
     results = pipeline.cross_validate(sites, by_group=True, with_test=True, head="linear", **QUICK)
     assert sites_by_fold(results) == set(enumerate("ABCD", 1))
     assert [(row["group"], row["count"]) for row in results.groups] == [(s, 12) for s in "ABCD"]
+
+
+@pytest.mark.parametrize(("batch_size", "min_steps"), [(16, 200), (64, 300)])
+def test_a_folds_head_takes_fewer_steps_only_if_it_would_see_its_photos_more_often(
+    tiny_cache, batch_size, min_steps
+):
+    final = replace(GROUNDED, batch_size=batch_size, min_steps=300)
+    recipe = folds.for_a_fold(final, Features(tiny_cache), n_folds=3)
+    assert (recipe.batch_size, recipe.min_steps) == (16, min_steps)
 
 
 def test_mistakes_are_named(tiny_cache, tiny_run):

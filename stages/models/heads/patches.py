@@ -64,7 +64,7 @@ class PatchScorer(nn.Module):
     ) -> PatchScores:
         """`distances` spares computing them, if they are known."""
         # Standardising and dropout act on each photo's copy of the weights, not on its many tokens.
-        weights = (self.hidden.weight / self.std).T[None]
+        weights = (self.hidden.weight / self.std).T.contiguous()[None]
         if self.training:
             weights = weights * F.dropout(
                 torch.ones_like(tokens[:, :1].mT, dtype=torch.float32), DROPOUT
@@ -78,5 +78,5 @@ class PatchScorer(nn.Module):
             distances = self.distance(tokens) if distances is None else distances
             prior = prior + DISTANCE_GAIN * (distances - distances.mean(1, keepdim=True))
         shift = self.hidden.bias - centre.view(-1, 1, len(self.mean)) @ weights
-        hidden = (tokens @ weights.to(tokens.dtype) + shift.to(tokens.dtype)).relu()
+        hidden = (tokens @ weights.to(tokens.dtype) + shift.to(tokens.dtype)).relu_()
         return PatchScores(self.classify(hidden).mT.float() + prior[:, None], prior)
