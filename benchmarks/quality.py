@@ -3,7 +3,8 @@
 python -m benchmarks.quality storage CACHE    what fewer bits and views cost, from an int8 cache
 python -m benchmarks.quality codes CACHE      how well other codes would keep the tokens
 python -m benchmarks.quality compression CACHE
-python -m benchmarks.quality small CACHE      2 classes, 5 images a class, and 50 to 1
+python -m benchmarks.quality small CACHE      2 classes, and 5 images a class
+python -m benchmarks.quality imbalance CACHE  classes whose sizes are as 50 to 1
 python -m benchmarks.quality novelty CACHE FOREIGN_CACHE
 """
 
@@ -109,22 +110,30 @@ def compression(scratch: Iterator[Path], features: Features) -> None:
         print(f"{name}: saves {saved:.1%}, unpacks {rate:.0f} MB/s, gains below {saved * rate:.0f}")
 
 
-def small(scratch: Iterator[Path], features: Features) -> None:
+def compare_on_a_cut(
+    scratch: Iterator[Path], features: Features, most: list[int], n_seeds: int
+) -> None:
+    """Keep the first few classes, with at most so many training images of each."""
     labels, rank = features.labels(features.classes), np.zeros(len(features.images), int)
     given = features.images["split"].to_numpy()
     probed = features.images["probes_row"].is_valid().to_numpy()
     ids = features.ids("train")
     ids = ids[np.argsort(~probed[ids], kind="stable")]  # Embed would probe all of a small set.
     rank[ids] = places_in_class(labels[ids])
-    for title, n_classes, most in (
-        ("2 classes", 2, 50),
-        ("5 images a class", len(features.classes), 5),
-        ("50 to 1", 4, np.where(labels % 2, 5, 250)),
-    ):
-        splits = np.where((labels < n_classes) & (rank < most), given, UNUSED).astype(str)
-        cut = with_splits(features, next(scratch), splits)
-        for settings in ({}, {"recipe": "paper"}, {"head": "linear"}):
-            report(f"{title} {settings}", [fit(cut, scratch, **settings)])
+    is_kept = rank < np.pad(most, (0, len(features.classes) - len(most)))[labels]
+    cut = with_splits(features, next(scratch), np.where(is_kept, given, UNUSED).astype(str))
+    for settings in ({}, {"recipe": "paper"}, {"head": "linear"}):
+        runs = [fit(cut, scratch, seed=seed, **settings) for seed in range(n_seeds)]
+        report(f"{most} {settings}", runs)
+
+
+def small(scratch: Iterator[Path], features: Features) -> None:
+    for most in ([50, 50], [5] * len(features.classes)):
+        compare_on_a_cut(scratch, features, most, n_seeds=1)
+
+
+def imbalance(scratch: Iterator[Path], features: Features) -> None:
+    compare_on_a_cut(scratch, features, [250, 5, 250, 5], n_seeds=4)
 
 
 def novelty(scratch: Iterator[Path], features: Features, foreign: Features) -> None:
@@ -158,7 +167,7 @@ def novelty(scratch: Iterator[Path], features: Features, foreign: Features) -> N
 
 if __name__ == "__main__":
     studies: dict[str, Callable[..., None]] = {
-        f.__name__: f for f in (storage, codes, compression, small, novelty)
+        f.__name__: f for f in (storage, codes, compression, small, imbalance, novelty)
     }
     if len(sys.argv) < 3 or sys.argv[1] not in studies:
         sys.exit(__doc__)
