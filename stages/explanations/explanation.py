@@ -25,10 +25,11 @@ from stages.models.network import Network
 from stages.models.prediction import TOP_K, Prediction
 
 MAX_HEATMAPS = 7  # In a picture.
-MIN_LEAD = 0.05  # In log odds. Less is within the noise of an edit.
+MIN_LEAD = figure.MIN_SAY
 PARTS_LEGEND = "Each number is a part. Grey is background."
 HEAT_LEGEND = "Warmer places look more like the class."
 MEASURED_LEGEND = "Hiding a warmer part lowers the answer more."
+SPARE_LEGEND = "Hiding any one part does not lower the answer. "
 OUTLINE_LEGEND = " The blue line encloses what the model took as evidence."
 CLEAN_LEGEND = "Nothing was found. Any warm place is only where the model came nearest to it."
 CROP_LEGEND = "The model did not see the pale margins."
@@ -48,7 +49,7 @@ class Explanation:
     by_label: dict[str, Float[Tensor, " patch"]] = field(repr=False)
     reading: Reading = field(repr=False)
     filed_under: str | None = field(repr=False)  # The class that the photo's folder is named for.
-    is_measured: bool = field(repr=False)  # Whether the heatmap is the parts' say.
+    is_measured: bool = field(repr=False)  # Whether the heatmap was sought by hiding parts.
 
     @cached_property
     def heatmap(self) -> Float[np.ndarray, "y x"]:
@@ -90,9 +91,9 @@ class Explanation:
             heat = framed.with_heat(self.support, evidence, size)
             return [*panels, Panel("Nearest to a finding", heat, CLEAN_LEGEND)]
         is_outlined = bool(self.telling_parts) and not has_part_map
-        legend = (
-            MEASURED_LEGEND if self.is_measured else HEAT_LEGEND
-        ) + OUTLINE_LEGEND * is_outlined
+        legend = HEAT_LEGEND + OUTLINE_LEGEND * is_outlined
+        if self.is_measured:
+            legend = MEASURED_LEGEND if figure.any_is_missed(self.parts) else SPARE_LEGEND + legend
         if len(self.by_label) > MAX_HEATMAPS:
             legend += f" The surest {MAX_HEATMAPS} of {len(self.by_label)} labels are shown."
         for name, values in list(self.by_label.items())[:MAX_HEATMAPS]:
@@ -173,7 +174,7 @@ class Explainer:
             for number, value in zip(numbers, say(answer), strict=True)
         ]
         is_measured = bool(measure and numbers and given) and self.measures_heatmaps
-        if is_measured:
+        if is_measured and figure.any_is_missed(parts):
             says = torch.stack([say(label) for label in given]).clamp_min(0)
             each = says / says.amax(1, keepdim=True).clamp_min(1e-6) @ maps[:, numbers].T
         else:

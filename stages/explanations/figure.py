@@ -22,6 +22,7 @@ WIDE_PANEL, WIDE_FROM = (INNER, COLUMN), 2  # For a photo this many times as wid
 TITLE, TEXT = 44, 28  # On a phone 390 points wide, text is 12 points.
 SMALL_TILE, BADGE = 98, 18
 N_CONTRASTED, BAR = 2, 10
+MIN_SAY = 0.05  # In log odds. Less is within the noise of an edit.
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,17 @@ def dissent(part: Part, answers: Sequence[str]) -> str:
     return "" if part.label in answers else f"Suggests {isolated(part.label)}"
 
 
+def any_is_missed(parts: Sequence[Part]) -> bool:
+    """Whether hiding some part lowers the answer. None does where the others stand in for it."""
+    return any(part.say >= MIN_SAY for part in parts)
+
+
 def support_shares(parts: Sequence[Part]) -> list[float]:
     """Each part's share of all the support that was measured."""
+    if not any_is_missed(parts):
+        return [0.0] * len(parts)
     total = sum(max(0, part.say) for part in parts)
-    return [max(0, part.say) / total if total else 0 for part in parts]
+    return [max(0, part.say) / total for part in parts]
 
 
 def compose(

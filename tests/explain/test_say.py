@@ -6,7 +6,7 @@ import torch
 import pipeline
 from pipeline import Classifier, PipelineError
 from stages.backbones.backbone import Backbone
-from stages.explanations import explanation
+from stages.explanations import explanation, figure
 from stages.explanations.parts import claims
 from stages.images.edits import keep_patches
 from tests import tiny
@@ -28,6 +28,22 @@ def test_a_say_is_what_hiding_the_part_costs(tiny_run):
         assert part.say == pytest.approx(float(fall), abs=0.01)
     warmth = [why.support[won[:, part.number - 1]].mean() for part in why.parts]
     assert warmth[0] > 2 * warmth[-1]
+
+
+def test_where_no_part_is_missed_the_heatmap_is_the_heads_own_and_says_so(tiny_run, monkeypatch):
+    def barely_changed(network, picture, regions):
+        logits = network.judge(network.view([picture])[0]).output.logits.cpu()
+        return logits.expand(len(regions), -1) * 0.999, torch.ones(len(regions))
+
+    classifier = Classifier.load(tiny_run(evidence="object"))
+    network = classifier._network
+    assert "any one part" not in figure.legend(classifier.explain(PHOTO).panels((64, 64)))
+    monkeypatch.setattr(explanation, "logits_without", barely_changed)
+    why = classifier.explain(PHOTO)
+    own = network.model.heatmap(network.judge(network.view([why.framed.picture])[0]))[0].cpu()
+    torch.testing.assert_close(why.support, own, atol=0.01, rtol=0)
+    assert "any one part" in figure.legend(why.panels((64, 64)))
+    assert not any(figure.support_shares(why.parts))
 
 
 def test_explaining_takes_at_most_ten_passes_and_predicting_one(tiny_run, monkeypatch):
