@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from stages.data.features import Features
 from stages.models.heads import Head
@@ -28,7 +29,10 @@ class Bank(nn.Module):
     @torch.no_grad()
     def fit(cls, head: Head, features: Features, ids: np.ndarray, device: torch.device) -> Self:
         limit = max(MIN_PER_CLASS, BANK_IMAGES // len(features.classes))
-        pieces = features.views(features.some_of_each_class(ids, limit), device)
+        ids = features.some_of_each_class(ids, limit)
+        if head.is_described_by_cls:
+            return cls(F.normalize(features.class_tokens(ids).to(device), dim=-1))
+        pieces = features.views(ids, device)
         return cls(torch.cat([head.describe(head(v.tokens, v.cls), v.cls) for _, v in pieces]))
 
     def forward(self, described: Float[Tensor, "batch width"]) -> Float[Tensor, " batch"]:

@@ -44,6 +44,7 @@ class Head(nn.Module, ABC):
     explains = True
     repays_bf16 = True  # On a CPU, only large products repay converting the tokens.
     has_exact_heatmaps = False  # Whether they are the very scores that it pools into its answer.
+    is_described_by_cls = False  # Then `describe` has no need of its output.
     n_parts = 1
     prototypes_per_class = 0
 
@@ -84,6 +85,8 @@ class Head(nn.Module, ABC):
         self, output: HeadOutput, cls: Float[Tensor, "batch width"]
     ) -> Float[Tensor, "batch width"]:
         """A unit vector by which to judge novelty: by default, the parts' weighted mean."""
+        if self.is_described_by_cls:
+            return F.normalize(cls, dim=-1)
         return F.normalize((output.weights[..., None] * output.vectors).sum(1), dim=-1)
 
     def constants(self) -> Callable[[Tokens], Tensor] | None:

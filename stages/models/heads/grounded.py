@@ -63,6 +63,8 @@ class Grounded(PrototypeHead):
             else None
         )
         self.has_exact_heatmaps = recipe.scores_patches and recipe.evidence != "gate"
+        # A finding is a few patches, which say little of what kind of photo they are in.
+        self.is_described_by_cls = recipe.scores_patches
         # Each component starts as the mean of the patches that it attends to. A random decoder
         # takes thousands of steps to learn that much.
         with torch.no_grad():
@@ -156,12 +158,6 @@ class Grounded(PrototypeHead):
         chosen = logits.gather(1, labels[..., None].expand(-1, -1, logits.shape[2]))
         low, high = chosen.amin(-1, keepdim=True), chosen.amax(-1, keepdim=True)
         return within[:, None] * ((chosen - low) / (high - low).clamp_min(1e-6)) ** 2
-
-    def describe(
-        self, output: HeadOutput, cls: Float[Tensor, "batch width"]
-    ) -> Float[Tensor, "batch width"]:
-        """A finding is a few patches, which say little of what kind of photo they are in."""
-        return F.normalize(cls, dim=-1) if self.scorer else super().describe(output, cls)
 
     def constants(self) -> Callable[[Tokens], Tensor] | None:
         return self.scorer.distance if self.scorer else None
