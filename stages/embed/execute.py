@@ -1,12 +1,10 @@
 """Write the chunks that a plan lacks, on whatever hardware there is."""
 
 import math
-import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
-import torch
 from tqdm import tqdm
 
 from cache.errors import PipelineError
@@ -15,14 +13,13 @@ from cache.store import absolute
 from cache.writer import Writer
 from stages.console import note, progress
 from stages.devices import choose_device
-from stages.embed import schedulers
+from stages.embed import local_gpus, schedulers
 from stages.embed.embedder import Embedder, Setup, Work
 from stages.images.encoding import Encoding
 from stages.images.geometry import Grid
 from stages.images.views import PROBES
 
 SPACE_MARGIN = 1.01  # For receipts, indexes and tables.
-VIEWS_TO_REPAY_WORKERS = 100_000
 
 
 class Executor:
@@ -34,10 +31,10 @@ class Executor:
         """Get ready for about this many views, in the background. Only the first call counts."""
         if self._embedder:
             return
-        self._n_gpus = 1 if self._scheduler else _n_local_gpus(self._device, n_views)
+        self._gpus = [] if self._scheduler else local_gpus.to_share_among(self._device, n_views)
         location, header = absolute(self._writer.store.location), self._writer.header
-        self._setup = Setup(location, header, n_views // self._n_gpus, self._device)
-        elsewhere = self._scheduler or self._n_gpus > 1  # Then it only gives the tokens' shapes.
+        self._setup = Setup(location, header, n_views // max(1, len(self._gpus)), self._device)
+        elsewhere = self._scheduler or self._gpus  # Then it only gives the tokens' shapes.
         device, background = (
             choose_device("cpu" if elsewhere else self._device),
             ThreadPoolExecutor(1),
@@ -61,8 +58,8 @@ class Executor:
         with progress("Embedding", n_views, "views") as advance:
             if self._scheduler:
                 schedulers.run_on_cluster(self._scheduler, self._setup, works, advance)
-            elif self._n_gpus > 1:
-                schedulers.run_on_local_gpus(self._setup, works, advance)
+            elif self._gpus:
+                local_gpus.run(self._setup, self._gpus, works, advance)
             else:
                 schedulers.run_in_threads(embedder, works, advance)
         return embedder.grid
@@ -70,17 +67,6 @@ class Executor:
     def close(self) -> None:
         if self._embedder and not self._embedder.exception():
             self._embedder.result().close()
-
-
-def _n_local_gpus(device: str | None, n_views: int) -> int:
-    """How many GPUs to share the work among. Naming a device, even as `cuda`, means one."""
-    n_gpus = torch.cuda.device_count()
-    if device or n_gpus < 2 or n_views < VIEWS_TO_REPAY_WORKERS:
-        return 1
-    if sys.platform == "win32":  # Dask cannot start workers as subprocesses there.
-        note("Using one GPU. For all of them on Windows, start dask workers and pass --scheduler.")
-        return 1
-    return n_gpus
 
 
 def _check_space(plan: Plan, writer: Writer, embedder: Embedder, n_views: int) -> None:

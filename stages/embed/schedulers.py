@@ -1,13 +1,8 @@
 """Run embedding tasks in this process's threads, or on a dask cluster."""
 
-import logging
-import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import torch
@@ -23,7 +18,6 @@ if TYPE_CHECKING:
 # Enough that some task is always on the device, while the others decode, check and write.
 TASKS_IN_FLIGHT = {"cpu": 3, "mps": 3, "cuda": 8}
 CONNECT_SECONDS = 15
-DAEMON = "DASK_DISTRIBUTED__WORKER__DAEMON"
 
 
 def run_in_threads(embedder: Embedder, works: Sequence[Work], advance: Advance) -> None:
@@ -41,11 +35,6 @@ def run_in_threads(embedder: Embedder, works: Sequence[Work], advance: Advance) 
             stopped.set()
 
 
-def run_on_local_gpus(setup: Setup, works: Sequence[Work], advance: Advance) -> None:
-    with local_cluster(torch.cuda.device_count() or 1) as client:
-        _run(client, setup, works, advance)
-
-
 def run_on_cluster(address: str, setup: Setup, works: Sequence[Work], advance: Advance) -> None:
     from distributed import Client
 
@@ -60,60 +49,6 @@ def run_on_cluster(address: str, setup: Setup, works: Sequence[Work], advance: A
         if not client.nthreads():
             note(f"Waiting for workers. Start them with `dask worker {address}`.")
         _run(client, setup, works, advance)
-
-
-@contextmanager
-def local_cluster(n_workers: int) -> Iterator["Client"]:
-    """Start workers named gpu-0, gpu-1 and so on, which stop when this process does.
-
-    Subprocesses, unlike spawned ones, need no `__main__` guard in the user's script. A scheduler
-    runs whatever it is sent, so a throwaway certificate keeps out the machine's other users.
-    """
-    from distributed import Client, Scheduler, Security, SpecCluster
-    from distributed.deploy.subprocess import SubprocessWorker
-
-    security = Security.temporary()
-    local = {"host": "127.0.0.1", "protocol": "tls", "dashboard_address": "127.0.0.1:0"}
-    with TemporaryDirectory() as private:
-        files = {
-            key: f"{private}/{key}" for key in ("tls_ca_file", "tls_worker_cert", "tls_worker_key")
-        }
-        for key, file in files.items():
-            Path(file).write_text(getattr(security, key))
-        worker = local | {
-            "security": files | {"require_encryption": True},
-            "nthreads": TASKS_IN_FLIGHT["cuda"],
-            "memory_limit": 0,
-            "death_timeout": CONNECT_SECONDS,
-            "silence_logs": logging.ERROR,
-        }
-        # SubprocessWorker does not hand its own name on to the worker.
-        workers = {
-            name: {"cls": SubprocessWorker, "options": {"worker_kwargs": worker | {"name": name}}}
-            for name in (f"gpu-{number}" for number in range(n_workers))
-        }
-        options = local | {"port": 0, "dashboard": False, "security": security}
-        scheduler = {"cls": Scheduler, "options": options}
-        with (
-            _not_daemons(),
-            SpecCluster(
-                workers, scheduler, security=security, silence_logs=logging.ERROR
-            ) as cluster,
-            Client(cluster, set_as_default=False) as client,
-        ):
-            yield client
-
-
-@contextmanager
-def _not_daemons() -> Iterator[None]:
-    """A worker is by default a daemon, which may not start processes to decode photos."""
-    was_set = DAEMON in os.environ
-    os.environ.setdefault(DAEMON, "False")
-    try:
-        yield
-    finally:
-        if not was_set:
-            del os.environ[DAEMON]
 
 
 def _run(client: "Client", setup: Setup, works: Sequence[Work], advance: Advance) -> None:

@@ -1,17 +1,16 @@
 """A cluster's cache is the same as a local run's."""
 
-import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from unittest import mock
+from types import SimpleNamespace
 
 import pytest
 import torch
 from distributed import Client
 
 from pipeline import PipelineError
-from stages.embed import execute, schedulers
+from stages.embed import schedulers
 from tests.cache.files import snapshot
 from tests.system.servers import HOST, free_port, is_listening, started, wait_until
 
@@ -76,35 +75,9 @@ def test_a_scheduler_with_no_workers_and_then_gone(embed, fixed_photos, cluster,
         embed(fixed_photos, scheduler=address)
 
 
-def test_several_local_gpus_get_a_worker_each(embed, fixed_photos, fixed_store, monkeypatch):
-    """The workers run on the CPU. Afterwards, each is asked which of two GPUs it would take."""
-
-    def choice():
-        with mock.patch("torch.cuda.device_count", return_value=2):
-            assert not multiprocessing.current_process().daemon  # So it can start decoders.
-            assert schedulers.worker_device("cpu").type == "cpu"
-            return str(schedulers.worker_device(None))
-
-    def run_and_ask(client, *arguments):
-        original(client, *arguments)
-        client.wait_for_workers(2, timeout=120)
-        asked = [client.submit(choice, workers=[name], pure=False) for name in client.nthreads()]
-        choices.extend(client.gather(asked))
-        monkeypatch.setattr(schedulers, "CONNECT_SECONDS", 1)
-        with pytest.raises(PipelineError, match="Cannot reach"):  # It lacks the certificate.
-            schedulers.run_on_cluster(client.scheduler.address, *arguments)
-
-    choices, original = [], schedulers._run
-    monkeypatch.setattr(schedulers, "_run", run_and_ask)
+@pytest.mark.parametrize(("name", "gpu"), [("host-0", 0), ("host-1", 1), ("a-b-3", 1)])
+def test_a_worker_takes_the_gpu_that_ends_its_name(monkeypatch, name, gpu):
+    monkeypatch.setattr("distributed.get_worker", lambda: SimpleNamespace(name=name))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(execute, "VIEWS_TO_REPAY_WORKERS", 1)
-    assert snapshot(embed(fixed_photos)) == snapshot(fixed_store)
-    assert sorted(choices) == ["cuda:0", "cuda:1"]
-
-
-def test_several_gpus_on_windows_start_no_workers(monkeypatch, capsys):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert [execute._n_local_gpus(device, 10**7) for device in (None, "cuda:1")] == [2, 1]
-    monkeypatch.setattr(execute, "sys", mock.Mock(platform="win32"))
-    assert execute._n_local_gpus(None, 10**7) == 1
-    assert "--scheduler" in capsys.readouterr().err
+    assert schedulers.worker_device(None) == torch.device("cuda", gpu)
+    assert schedulers.worker_device("cpu").type == "cpu"
