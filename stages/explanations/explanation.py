@@ -32,6 +32,7 @@ MEASURED_LEGEND = "Hiding a warmer part lowers the answer more."
 SPARE_LEGEND = "Hiding any one part does not lower the answer. "
 OUTLINE_LEGEND = " The blue line encloses what the model took as evidence."
 CLEAN_LEGEND = "Nothing was found. Any warm place is only where the model came nearest to it."
+FAINT_LEGEND = " No evidence is marked, because some clean photos score as high as this one."
 CROP_LEGEND = "The model did not see the pale margins."
 
 
@@ -94,6 +95,8 @@ class Explanation:
         legend = HEAT_LEGEND + OUTLINE_LEGEND * is_outlined
         if self.is_measured:
             legend = MEASURED_LEGEND if figure.any_is_missed(self.parts) else SPARE_LEGEND + legend
+        if not self.evidence.any():
+            legend += FAINT_LEGEND
         if len(self.by_label) > MAX_HEATMAPS:
             legend += f" The surest {MAX_HEATMAPS} of {len(self.by_label)} labels are shown."
         for name, values in list(self.by_label.items())[:MAX_HEATMAPS]:

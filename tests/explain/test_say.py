@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -44,6 +45,18 @@ def test_where_no_part_is_missed_the_heatmap_is_the_heads_own_and_says_so(tiny_r
     torch.testing.assert_close(why.support, own, atol=0.01, rtol=0)
     assert "any one part" in figure.legend(why.panels((64, 64)))
     assert not any(figure.support_shares(why.parts))
+
+
+def test_a_finding_too_faint_for_evidence_keeps_its_answer_and_says_why(tiny_run):
+    classifier = Classifier.load(tiny_run(clean_class="green"))
+    model, found = classifier._network.model, []
+    strength = classifier.explain(PHOTO).prediction.confidence
+    for bar in (strength - 1e-3, strength + 1e-3):
+        model.card = replace(model.card, evidence_threshold=bar)
+        why = classifier.explain(PHOTO)
+        legend = figure.legend(why.panels((64, 64)))
+        found.append((why.prediction.label, why.evidence.any(), "as high as this" in legend))
+    assert found == [("red", True, False), ("red", False, True)]
 
 
 def test_explaining_takes_at_most_ten_passes_and_predicting_one(tiny_run, monkeypatch):
