@@ -17,7 +17,7 @@ SORTED_FROM = 0.05  # How much more often than by chance neighbouring blocks sta
 @dataclass(frozen=True)
 class Window:
     ids: Int[np.ndarray, " image"]  # A whole number of batches.
-    views: Int[np.ndarray, "image view"]  # Two different views of each image, or its only one.
+    views: Int[np.ndarray, "image view"]  # One view of each image, or two different ones.
 
 
 def repeats(labels: Int[np.ndarray, " image"]) -> Int[np.ndarray, " image"]:
@@ -44,12 +44,14 @@ def windows(
     n_images: int,
     images_per_window: int,
     rng: np.random.Generator,
+    views_per_image: int = 2,
 ) -> Iterator[Window]:
     """Visit `n_images` images, starting over if the blocks hold fewer."""
     shuffled = [blocks[index] for index in rng.permutation(len(blocks))]
     first = rng.integers(n_views, size=len(blocks))
     second = (first + rng.integers(1, max(2, n_views), size=len(blocks))) % n_views
-    pairs = np.stack([first, second][:n_views], 1).repeat([len(block) for block in shuffled], 0)
+    pairs = np.stack([first, second][: min(n_views, views_per_image)], 1)
+    pairs = pairs.repeat([len(block) for block in shuffled], 0)
     ids = np.concatenate(shuffled)
     for start in range(0, n_images, images_per_window):
         at = (start + rng.permutation(min(images_per_window, n_images - start))) % len(ids)

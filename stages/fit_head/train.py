@@ -35,6 +35,7 @@ class Schedule:
     holdout_epochs: int
     held_out: np.ndarray
     repeats: np.ndarray  # By image id.
+    views_per_image: int = 2  # In a step, if the cache has that many.
 
     @classmethod
     def plan(cls, features: Features, recipe: Recipe, held_out: np.ndarray) -> Self:
@@ -67,6 +68,7 @@ class Schedule:
                 self.steps[epoch] * self.batch_size,
                 feed.images_per_window(self.batch_size),
                 np.random.default_rng([seed, epoch, rank()]),
+                self.views_per_image,
             )
 
 

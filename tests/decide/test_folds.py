@@ -5,12 +5,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import torch
 from PIL import Image
 
 import pipeline
 from pipeline import Classifier, PipelineError
 from stages.data.features import Features
 from stages.fit_head import folds
+from stages.fit_head.feed import Feed
+from stages.models.grounding import Ungrounded
 from stages.models.heads.grounded import Grounded
 from stages.models.heads.grounded_recipe import GROUNDED
 from tests import tiny
@@ -81,8 +84,23 @@ def test_a_folds_head_takes_fewer_steps_only_if_it_would_see_its_photos_more_oft
     tiny_cache, batch_size, min_steps
 ):
     final = replace(GROUNDED, batch_size=batch_size, min_steps=300)
-    recipe = folds.for_a_fold(final, Features(tiny_cache), n_folds=3)
-    assert (recipe.batch_size, recipe.min_steps) == (16, min_steps)
+    recipe, n_views = folds.for_a_fold(final, Features(tiny_cache), n_folds=3)
+    assert (recipe.batch_size, n_views, recipe.min_steps) == (24, 1, min_steps)
+
+
+@pytest.mark.parametrize(("term", "shape"), [("role", (24, 1)), ("consistency", (16, 2))])
+def test_a_folds_head_takes_two_views_only_if_a_loss_compares_them(
+    tiny_cache, monkeypatch, term, shape
+):
+    def first_window(feed, features, recipe, schedule, *_):
+        shapes.append((schedule.batch_size, next(schedule.windows(feed, 0, 0)).views.shape[1]))
+        raise Ungrounded("Nothing is trained.")
+
+    features, shapes = Features(tiny_cache), []
+    feed = Feed(features, features.ids("train"), features.training_views, torch.device("cpu"))
+    monkeypatch.setattr(folds, "fit", first_window)
+    folds.out_of_fold(feed, replace(GROUNDED, loss_weights={term: 1.0}), n_folds=3, seed=0)
+    assert shapes == [shape] * 3
 
 
 def test_mistakes_are_named(tiny_cache, tiny_run):
