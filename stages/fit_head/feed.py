@@ -51,21 +51,21 @@ class Feed:
         self._held = {} if self.home is None else self._load(self.home)
 
     @torch.no_grad()
-    def precompute(self, function: Callable[[torch.Tensor], torch.Tensor] | None) -> None:
-        """Have batches bring this function of their tokens, if the views are on the device."""
+    def precompute(
+        self, function: Callable[[torch.Tensor], torch.Tensor] | None, ids: np.ndarray
+    ) -> None:
+        """Have batches of `ids` bring this function of their tokens, if those are on the device."""
         self._held.pop("constants", None)
-        if function and self.home == self.device:
-            step = max(1, TOKENS_PER_PIECE[self.device.type] // self.features.grid.n_patches)
-            pieces = zip(*(array.split(step) for array in self._held.values()), strict=True)
-            decode, names = self.features.quantiser.decode, list(self._held)
-            self._held["constants"] = torch.cat(
-                [
-                    function(
-                        decode(dict(zip(names, piece, strict=True)), training_dtype(self.device))
-                    )
-                    for piece in pieces
-                ]
-            )
+        if not function or self.home != self.device:
+            return
+        is_wanted = np.tile(np.isin(self.ids, ids), len(self.views))
+        rows = torch.from_numpy(np.flatnonzero(is_wanted)).to(self.device)
+        step = max(1, TOKENS_PER_PIECE[self.device.type] // self.features.grid.n_patches)
+        decode, dtype = self.features.quantiser.decode, training_dtype(self.device)
+        pieces = ({name: a[at] for name, a in self._held.items()} for at in rows.split(step))
+        values = torch.cat([function(decode(piece, dtype)) for piece in pieces])
+        self._held["constants"] = values.new_zeros(len(is_wanted), *values.shape[1:])
+        self._held["constants"][rows] = values
 
     def images_per_window(self, batch_size: int) -> int:
         return max(4, WINDOW_BYTES // (2 * self._view_bytes * batch_size)) * batch_size

@@ -88,7 +88,7 @@ def fit(
     head.to(feed.device).prepare(features)
     shown = np.bincount(features.labels(features.classes)[ids], schedule.repeats[ids], n_classes)
     head.frequencies.copy_(torch.from_numpy(shown[:n_classes]).clamp_min(1))
-    feed.precompute(head.constants())
+    feed.precompute(head.constants(), ids)
     return head, _train(head, feed, schedule, seed, title, checkpoint)
 
 

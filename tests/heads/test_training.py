@@ -74,6 +74,19 @@ def test_held_out_images_calibrate_first_and_are_trained_on_after(tiny_cache):
         assert seen == set(feed.ids) - (held if number < schedule.holdout_epochs else set())
 
 
+def test_batches_bring_what_was_precomputed_for_their_own_views(tiny_cache):
+    features = Features(tiny_cache)
+    feed = Feed(features, features.ids("train"), features.training_views, CPU)
+    some = features.training_on(feed.ids[::3])
+    feed.precompute(lambda tokens: tokens[..., 0], some.ids("train"))
+    schedule = Schedule.plan(some, FitConfig.of(epochs=2, batch_size=8).resolve(), np.zeros(0, int))
+    batches = list(feed.batches(schedule.windows(feed, 0, 0), 8))
+    assert len(batches) == 4
+    for batch in batches:
+        tokens = features.quantiser.decode(batch, batch["constants"].dtype)
+        torch.testing.assert_close(batch["constants"], tokens[..., 0])
+
+
 def test_groups_are_held_out_whole(tmp_path, tiny_settings):
     for group in range(6):
         for label in ("red", "blue"):
