@@ -9,7 +9,7 @@ import signal
 import traceback
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
@@ -54,14 +54,12 @@ def run(
             raise failure
         advance(work.n_views)
 
-    with ExitStack() as stack:
-        pipes = ExitStack()
+    with ExitStack() as workers, ExitStack() as pipes:  # Closing the pipes ends the workers.
         for device in devices:
             pairs = [context.Pipe() for _ in range(TASKS_IN_FLIGHT[device.type])]
             worker = context.Process(target=_serve, args=(setup, device, [far for _, far in pairs]))
             worker.start()
-            stack.callback(worker.join)
-            stack.push(pipes)  # Before any worker is awaited, all are told to end.
+            workers.callback(worker.join)
             for near, far in pairs:
                 idle.put(pipes.enter_context(near))
                 far.close()
@@ -80,8 +78,9 @@ def _serve(setup: Setup, device: torch.device, pipes: Sequence[Connection]) -> N
 
 
 def _answer(pipe: Connection, embedder: Future[Embedder]) -> None:
-    with closing(pipe), suppress(EOFError, ConnectionError):
-        while work := pipe.recv():
+    with pipe, suppress(EOFError, ConnectionError):
+        while True:
+            work = pipe.recv()
             try:
                 embedder.result().run(work)
             except Exception as error:

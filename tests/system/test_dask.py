@@ -75,6 +75,13 @@ def test_a_scheduler_with_no_workers_and_then_gone(embed, fixed_photos, cluster,
         embed(fixed_photos, scheduler=address)
 
 
+def test_a_tls_address_without_a_certificate(embed, fixed_photos, cluster, monkeypatch):
+    _, address, _ = cluster
+    monkeypatch.setattr(schedulers, "CONNECT_SECONDS", 1)
+    with pytest.raises(PipelineError, match="Cannot reach"):
+        embed(fixed_photos, scheduler=address.replace("tcp", "tls"))
+
+
 @pytest.mark.parametrize(("name", "gpu"), [("host-0", 0), ("host-1", 1), ("a-b-3", 1)])
 def test_a_worker_takes_the_gpu_that_ends_its_name(monkeypatch, name, gpu):
     monkeypatch.setattr("distributed.get_worker", lambda: SimpleNamespace(name=name))
