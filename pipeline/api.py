@@ -37,11 +37,13 @@ def embed(
     config = EmbedConfig(**params.combine("embed", {"dataset": dataset, **settings}))
     if pointer:
         workspace.check_pointer(Path(pointer).expanduser())
-    from stages.embed.run import embed as run_embed
+    from stages.embed.source import open_source
 
-    location, manifest = run_embed(
-        config, workspace.FEATURES, str(out) if out else None, scheduler, device
-    )
+    home, out = workspace.FEATURES, str(out) if out else None
+    with open_source(config, home, out) as source:
+        from stages.embed.run import embed as run_embed  # This takes seconds.
+
+        location, manifest = run_embed(config, source, home, out, scheduler, device)
     if "train" in manifest.counts:
         workspace.remember(workspace.LAST_CACHE, location)
     if pointer:

@@ -1,7 +1,5 @@
 """What a decoding process runs. It starts quickly, because nothing here imports PyTorch."""
 
-import os
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,12 +12,6 @@ from stages.images.working import size_if_ready, working_copy
 
 # How many bytes, whether they are still a JPEG's, the size of their picture, and the photo's.
 Written = tuple[int, bool, tuple[int, int], tuple[int, int]]
-
-
-def give_way() -> None:
-    """Decoders fill every core, and must not keep the thread that feeds the device off one."""
-    if sys.platform != "win32":
-        os.nice(5)
 
 
 def decode_photo(path: str, key: str, encoding: Encoding) -> Decoded:

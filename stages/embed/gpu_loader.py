@@ -3,29 +3,26 @@
 The processes decode photos, or pass JPEGs on as they are to a GPU that has a decoder for them.
 """
 
-import multiprocessing
 import threading
 from collections.abc import Sequence
-from concurrent.futures import BrokenExecutor, Executor, wait
+from concurrent.futures import BrokenExecutor, wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
 from jaxtyping import UInt8
-from joblib.externals import loky
 from torch import Tensor
 
 from cache.errors import PipelineError
 from stages.devices import beside, note_failure, upload
-from stages.embed.decoders import Written, give_way, write_photos
+from stages.embed.decoders import Written, write_photos
 from stages.embed.loader import Loader
 from stages.images.encoding import Encoding
 from stages.images.packed import PackedBatch, warm_up
+from stages.images.processes import decoding_processes
 
 SHARES_PER_BATCH = 4
-IDLE_SECONDS = 20  # After this a process ends, even if its parent was killed.
-DECODER_ENV = {"OMP_NUM_THREADS": "1", "PILLOW_BLOCKS_MAX": "4"}  # Pillow then reuses its memory.
 WITH_JPEG_HARDWARE = ((8, 0), (9, 0), (10, 0))  # Compute capabilities: A100, H100, B200 and kin.
 
 Bytes = UInt8[Tensor, " byte"]
@@ -37,14 +34,7 @@ class GpuLoader(Loader):
         super().__init__(device)
         self._scratch = Path(self._resources.enter_context(TemporaryDirectory()))
         self._leaves_jpegs, self._decoding = has_jpeg_hardware(device), threading.Lock()
-        self._pool: Executor = self._threads
-        if not multiprocessing.current_process().daemon:  # A daemon may start no processes.
-            # Unlike the standard library's, these need no `__main__` guard in the user's script.
-            processes = loky.ProcessPoolExecutor(
-                self._n_decoders, timeout=IDLE_SECONDS, env=DECODER_ENV, initializer=give_way
-            )
-            self._pool = self._resources.enter_context(processes)
-            processes.submit(int)  # They start with their first task.
+        self._pool = self._resources.enter_context(decoding_processes(self._n_decoders))
 
     def load(self, paths: Sequence[str], keys: Sequence[str], encoding: Encoding) -> PackedBatch:
         try:

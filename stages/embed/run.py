@@ -19,12 +19,13 @@ from stages.console import note
 from stages.data.catalogue import catalogue, contents
 from stages.data.catalogue.splits import SPLITS, UNLABELLED
 from stages.data.catalogue.summary import check_trainable, labels_of
-from stages.data.datasets import NAMED, Dataset, ReadOptions, load_dataset
+from stages.data.datasets import Dataset
 from stages.data.features import SOURCE, photos_folder
 from stages.embed.config import MANY_PHOTOS, EmbedConfig
 from stages.embed.execute import Executor
 from stages.embed.identity import cache_name, choose_encoding
 from stages.embed.probes import choose_probes
+from stages.embed.source import Source
 from stages.images.decode_options import VERSION_1, DecodeOptions
 from stages.images.encoding import Encoding
 from stages.images.views import EVAL, PROBES, REGIONS, SEED, view_names
@@ -37,6 +38,7 @@ PIXELS_PER_CHUNK = 256 * 224**2  # Larger views make for chunks of fewer images.
 
 def embed(
     config: EmbedConfig,
+    source: Source,
     home: Path,
     out: str | None = None,
     scheduler: str | None = None,
@@ -47,10 +49,7 @@ def embed(
         raise PipelineError(
             f"--storage must be one of {', '.join(QUANTISERS)}, not {config.storage!r}."
         )
-    root = Path(config.root) if config.root else None
-    options = ReadOptions(**{f.name: getattr(config, f.name) for f in fields(ReadOptions)})
-    dataset = load_dataset(config.dataset, root, home / ".photos", options)
-    check_trainable(dataset, ((photo.labels, photo.split) for photo in dataset.photos))
+    dataset, inspections = source
     encoding, weights = choose_encoding(config, dataset)
     store = open_store(out or home / cache_name(config, dataset, encoding))
     _check_outside(store, dataset, config)
@@ -67,13 +66,11 @@ def embed(
             executor.start(len(dataset.photos) * (1 + (config.views or 0) + config.turned_views))
         listed = catalogue(
             dataset,
+            inspections,
             survey=writer.recall(SURVEY),
             previous=previous,
             keep_survey=lambda table: store.write(SURVEY, to_parquet(table)),
             skip_unreadable=config.skip_unreadable,
-            is_own=config.dataset not in NAMED,
-            page=config.page,
-            bands=config.band_numbers,
             pixel_range=config.given_range,
             last_pixel_range=last.about.get("chosen_range", VERSION_1) if last else None,
         )
@@ -99,7 +96,7 @@ def embed(
             "chosen_range": None if config.pixel_range else listed.decoding.pixel_range,
             "dataset": dataset.name,
             "grid": list(grid),
-            "is_own": config.dataset not in NAMED,
+            "is_own": inspections.inspector.is_own,
             "keypoints": list(dataset.keypoint_names),
             "probes": config.probes,
             "skipped": listed.skipped,

@@ -6,6 +6,9 @@ import numpy as np
 from PIL import Image
 
 from stages.data.catalogue import catalogue
+from stages.data.catalogue.inspections import Inspections
+from stages.data.catalogue.inspector import Inspector
+from stages.images.decode_options import DecodeOptions
 
 
 def picture(seed, size=(64, 48)):
@@ -61,9 +64,10 @@ def listed(dataset):
     return sorted((photo.path, photo.label, photo.split) for photo in dataset.photos)
 
 
-def catalogued(dataset, **options):
+def catalogued(dataset, is_own=False, page=1, bands=None, **options):
     fresh = {"survey": None, "previous": None, "keep_survey": len, "skip_unreadable": False}
-    return catalogue(dataset, **fresh | options)
+    inspector = Inspector(dataset.root, is_own, DecodeOptions(page=page, bands=bands))
+    return catalogue(dataset, Inspections(inspector, dataset.photos), **fresh | options)
 
 
 def opened(png):

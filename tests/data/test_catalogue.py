@@ -5,9 +5,11 @@ import pytest
 import xxhash
 from PIL import Image, ImageEnhance
 
+import pipeline
 from cache.errors import PipelineError
-from stages.data.catalogue import survey
+from stages.data.catalogue import inspections, survey
 from stages.data.catalogue.inspector import Inspector
+from stages.images.decode_options import DecodeOptions
 from tests.data.photos import catalogued, encoded, picture, write, write_photos
 
 PATHS = [f"{label}/{n:02}.jpg" for label in ("cat", "dog") for n in range(10)]
@@ -52,8 +54,8 @@ def test_the_table_lists_hashed_upright_photos_in_order(load, root, capsys):
 def test_processes_give_the_same_table_as_threads(load, root, monkeypatch):
     dataset = load(write_photos(root, PATHS))
     by_threads = catalogued(dataset)
-    monkeypatch.setattr(survey, "MIN_PHOTOS_FOR_PROCESSES", 1)
-    monkeypatch.setattr(survey, "LARGE_FILE_BYTES", (root / PATHS[0]).stat().st_size)
+    monkeypatch.setattr(inspections, "MIN_PHOTOS_FOR_PROCESSES", 1)
+    monkeypatch.setattr(inspections, "LARGE_FILE_BYTES", (root / PATHS[0]).stat().st_size)
     assert catalogued(dataset) == by_threads
 
 
@@ -64,6 +66,33 @@ def test_unchanged_photos_are_neither_read_nor_compared(load, root, read, monkey
     monkeypatch.delattr(survey, "shots")
     again = catalogued(load(root), survey=kept[0], previous=first.images, keep_survey=kept.append)
     assert (again, read, len(kept)) == (first, [], 1)
+
+
+def test_photos_that_were_begun_early_are_read_once(load, root, read):
+    dataset = load(write_photos(root, PATHS))
+    early = inspections.Inspections(Inspector(root, False, DecodeOptions()), dataset.photos)
+    early.begin(early.files[5:])
+    assert [file.photo.path for file, _ in early.of(early.files)] == sorted(read) == PATHS
+
+
+@pytest.mark.parametrize("out", [None, "cache"])
+def test_embed_starts_early_only_on_photos_that_no_cache_knows(
+    tiny_photos, tiny_settings, read, monkeypatch, out
+):
+    begun, begin = [], inspections.Inspections.begin
+    monkeypatch.setattr(
+        inspections.Inspections, "begin", lambda *both: begun.append(len(both[1])) or begin(*both)
+    )
+    for _ in range(2):
+        pipeline.embed(tiny_photos, out=out, **tiny_settings)
+    assert (begun, len(read)) == ([66, 66, 0], 66)
+
+
+def test_a_killed_process_gives_a_clear_error(load, root, monkeypatch):
+    monkeypatch.setattr(inspections, "MIN_PHOTOS_FOR_PROCESSES", 1)
+    monkeypatch.setattr(Inspector, "inspect_each", staticmethod(lambda photos: os._exit(1)))
+    with pytest.raises(PipelineError, match="checking photos was killed"):
+        catalogued(load(write_photos(root, PATHS)))
 
 
 def test_an_edit_is_noticed_though_its_size_and_time_are_the_same(load, root, read):

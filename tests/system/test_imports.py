@@ -81,6 +81,11 @@ def test_help_imports_nothing_heavy(words):
     assert not imported & {"torch", "timm", "pyarrow", "zarr", "dask", "dvc", "matplotlib"}
 
 
+def test_photos_can_be_checked_before_pytorch_is_imported():
+    script = "import sys, pipeline.api, stages.embed.source; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
 def test_a_command_that_loaded_pytorch_ends_quietly():
     script = "import timm, pipeline.__main__"
     done = subprocess.run([sys.executable, "-c", script, "--help"], capture_output=True, check=True)

@@ -18,7 +18,7 @@ from stages.data.catalogue.findings import (
     report_unread_parts,
 )
 from stages.data.catalogue.groups import merge_groups
-from stages.data.catalogue.inspector import Inspector
+from stages.data.catalogue.inspections import Inspections
 from stages.data.catalogue.masks import refuse_misread_masks
 from stages.data.catalogue.pixel_range import cache_keys, choose_pixel_range, report_pixel_range
 from stages.data.catalogue.splits import UNLABELLED, useful_splits
@@ -41,14 +41,12 @@ class Catalogue:
 
 def catalogue(
     dataset: Dataset,
+    inspections: Inspections,
     *,
     survey: pa.Table | None,
     previous: pa.Table | None,
     keep_survey: Callable[[pa.Table], None],
     skip_unreadable: bool,
-    is_own: bool = False,
-    page: int = 1,
-    bands: tuple[int, ...] | None = None,
     pixel_range: str | None = None,
     last_pixel_range: str | None = None,
 ) -> Catalogue:
@@ -56,13 +54,11 @@ def catalogue(
 
     `survey` is the table last handed to `keep_survey`; it spares reading unchanged files.
     `previous` is the last catalogue's `images`; it keeps the splits that we made in place.
-    With `is_own`, masks are kept finer and are checked, and conflicting labels are dropped.
+    A user's own masks are kept finer and are checked, and their conflicting labels are dropped.
     Without a `pixel_range`, one is chosen: `last_pixel_range`, if it still fits.
     """
-    decoding = DecodeOptions(page=page, bands=bands)
-    current = take_survey(
-        Inspector(dataset.root, is_own, decoding), dataset.photos, survey, keep_survey
-    )
+    is_own, decoding = inspections.inspector.is_own, inspections.inspector.decoding
+    current = take_survey(inspections, survey, keep_survey)
     _check_readable(dataset, current, skip_unreadable)
     found = current.table
     by_path = {photo.path: photo for photo in dataset.photos}

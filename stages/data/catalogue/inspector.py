@@ -1,5 +1,6 @@
 """Learn all that a catalogue needs from one reading of a photo and its masks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from stages.images.decode import Unreadable, decode
 from stages.images.decode_options import DecodeOptions
 from stages.images.keys import content_hash
 
+Found = dict[str, Any] | str  # A photo's part of its row in the survey, or why it is unreadable.
+
 
 @dataclass(frozen=True)
 class Inspector:
@@ -19,8 +22,10 @@ class Inspector:
     is_own: bool
     decoding: DecodeOptions  # Its pixel range is per file, as the data set's is yet to be chosen.
 
-    def inspect(self, photo: Photo) -> dict[str, Any] | str:
-        """A photo's part of its row in the survey, or the reason why it is unreadable."""
+    def inspect_each(self, photos: Sequence[Photo]) -> list[Found]:
+        return [self.inspect(photo) for photo in photos]
+
+    def inspect(self, photo: Photo) -> Found:
         try:
             photo.path.encode()
             data = (self.root / photo.path).read_bytes()

@@ -1,19 +1,16 @@
 """Read each photo once, and remember what was found for as long as its files are unchanged."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from stages.console import progress
-from stages.data.catalogue.inspector import Inspector
-from stages.data.catalogue.masks import MASK_KINDS, masks_of
+from stages.data.catalogue.inspections import Inspections
+from stages.data.catalogue.masks import MASK_KINDS
 from stages.data.catalogue.scenes import shots
 from stages.data.catalogue.signature import SIGNATURE_BYTES, stacked
-from stages.data.datasets.model import Photo
 
 SCHEMA = pa.schema(
     {
@@ -39,14 +36,6 @@ SCHEMA = pa.schema(
     }
 )
 PHOTOS_PER_CHECKPOINT = 100_000
-MIN_PHOTOS_FOR_PROCESSES, PHOTOS_PER_TASK = 4_000, 128
-LARGE_FILE_BYTES = 1_000_000
-
-
-class _File(NamedTuple):
-    photo: Photo
-    stamp: str  # Changes with the photo or its masks, even if the modified time is put back.
-    n_bytes: int
 
 
 @dataclass(frozen=True)
@@ -56,8 +45,7 @@ class Survey:
 
 
 def take_survey(
-    inspector: Inspector,
-    photos: Sequence[Photo],
+    inspections: Inspections,
     last: pa.Table | None,
     keep: Callable[[pa.Table], None],
 ) -> Survey:
@@ -67,9 +55,8 @@ def take_survey(
     known = zip(last["path"].to_pylist(), last["stamp"].to_pylist(), strict=True)
     row_of = {path_and_stamp: row for row, path_and_stamp in enumerate(known)}
     unchanged, new = [], []
-    for photo in photos:
-        file = _stat(inspector, photo)
-        if (row := row_of.get((photo.path, file.stamp))) is None:
+    for file in inspections.files:
+        if (row := row_of.get((file.photo.path, file.stamp))) is None:
             new.append(file)
         else:
             unchanged.append(row)
@@ -77,7 +64,7 @@ def take_survey(
     table = last.take(pa.array(unchanged, pa.int64()))
     unreadable = {}
     rows = []
-    for (photo, stamp, _), found in _inspect_all(inspector, new):
+    for (photo, stamp, _), found in inspections.of(new):
         if isinstance(found, str):
             unreadable[photo.path] = found
         else:
@@ -87,7 +74,7 @@ def take_survey(
             rows = []
     table = _extended(table, rows).sort_by("path").combine_chunks()
 
-    label_of = {photo.path: photo.label for photo in photos}
+    label_of = {photo.path: photo.label for photo, *_ in inspections.files}
     labels = [label_of[path] for path in table["path"].to_pylist()]
     is_same = len(table) == len(last) and labels == table["label"].to_pylist()
     if not is_same or table["cluster"].null_count:
@@ -105,36 +92,3 @@ def _with_clusters(table: pa.Table, labels: list[str | None]) -> pa.Table:
     return pa.table(
         [*table.drop_columns(["label", "cluster"]).columns, labels, found], schema=SCHEMA
     )
-
-
-def _stat(inspector: Inspector, photo: Photo) -> _File:
-    files = [f"{inspector.root}/{photo.path}"]
-    files += [str(file) for mask in masks_of(photo).values() for file in mask.files]
-    try:
-        stats = list(map(os.stat, files))
-    except (OSError, ValueError):  # Reading it will give the reason.
-        return _File(photo, "", 0)
-    stamp = " ".join(f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}" for stat in stats)
-    return _File(photo, stamp + inspector.decoding.selection, stats[0].st_size)
-
-
-def _inspect_all(
-    inspector: Inspector, files: list[_File]
-) -> Iterator[tuple[_File, dict[str, Any] | str]]:
-    """Many small photos need processes to use every core. Large ones go to threads, which share
-    the decoder's memory budget."""
-    if not files:
-        return
-    from joblib import Parallel, delayed
-
-    small = [file for file in files if file.n_bytes < LARGE_FILE_BYTES]
-    large = [file for file in files if file.n_bytes >= LARGE_FILE_BYTES]
-    are_many, inspect = len(small) >= MIN_PHOTOS_FOR_PROCESSES, delayed(inspector.inspect)
-    for_small = ("processes", PHOTOS_PER_TASK) if are_many else ("threads", 1)
-    with progress("Checking photos", len(files), "photos") as advance:
-        for group, workers, step in ((small, *for_small), (large, "threads", 1)):
-            parallel = Parallel(n_jobs=-1, prefer=workers, return_as="generator", batch_size=step)
-            results = parallel(inspect(file.photo) for file in group)
-            for result in zip(group, results, strict=True):
-                advance(1)
-                yield result

@@ -1,0 +1,83 @@
+"""Inspect a data set's photos on every core, in the background."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from itertools import batched
+from typing import NamedTuple
+
+from cache.errors import PipelineError
+from stages.console import progress
+from stages.data.catalogue.inspector import Found, Inspector
+from stages.data.catalogue.masks import masks_of
+from stages.data.datasets.model import Photo
+from stages.images.processes import decoding_processes
+
+MIN_PHOTOS_FOR_PROCESSES, PHOTOS_PER_TASK = 500, 64
+LARGE_FILE_BYTES = 1_000_000
+
+
+class File(NamedTuple):
+    photo: Photo
+    stamp: str  # Changes with the photo or its masks, even if the modified time is put back.
+    n_bytes: int
+
+
+class Inspections:
+    def __init__(self, inspector: Inspector, photos: Sequence[Photo]) -> None:
+        self.inspector = inspector
+        self.files = [_stat(inspector, photo) for photo in photos]
+        self._pools: list[Executor] = []
+        self._begun: dict[str, tuple[Future[list[Found]], int]] = {}  # By path: a task and a place.
+
+    def begin(self, files: Sequence[File]) -> None:
+        """Many small photos need processes to use every core. Large ones go to threads, which
+        share the decoder's memory budget."""
+        from joblib import cpu_count
+
+        new = [file for file in files if file.photo.path not in self._begun]
+        small = [file for file in new if file.n_bytes < LARGE_FILE_BYTES]
+        if len(small) >= MIN_PHOTOS_FOR_PROCESSES:
+            self._submit(decoding_processes(cpu_count()), small, PHOTOS_PER_TASK)
+            new = [file for file in new if file.n_bytes >= LARGE_FILE_BYTES]
+        if new:
+            self._submit(ThreadPoolExecutor(cpu_count()), new, 1)
+
+    def of(self, files: Sequence[File]) -> Iterator[tuple[File, Found]]:
+        """Wait for these, and then drop whatever else was begun."""
+        try:
+            self.begin(files)
+            with progress("Checking photos", len(files), "photos") as advance:
+                for file in files:
+                    task, place = self._begun.pop(file.photo.path)
+                    yield file, task.result()[place]
+                    advance(1)
+        except BrokenExecutor as error:
+            raise PipelineError(
+                "A process that was checking photos was killed. Free some memory, then run the "
+                "same command again."
+            ) from error
+        self.close()
+
+    def close(self) -> None:
+        while self._begun:
+            self._begun.popitem()[1][0].cancel()
+        while self._pools:
+            self._pools.pop().shutdown(wait=False)
+
+    def _submit(self, pool: Executor, files: Sequence[File], step: int) -> None:
+        self._pools.append(pool)
+        for photos in batched((file.photo for file in files), step):
+            task = pool.submit(self.inspector.inspect_each, photos)
+            self._begun |= {photo.path: (task, place) for place, photo in enumerate(photos)}
+
+
+def _stat(inspector: Inspector, photo: Photo) -> File:
+    files = [f"{inspector.root}/{photo.path}"]
+    files += [str(file) for mask in masks_of(photo).values() for file in mask.files]
+    try:
+        stats = list(map(os.stat, files))
+    except (OSError, ValueError):  # Reading it will give the reason.
+        return File(photo, "", 0)
+    stamp = " ".join(f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}" for stat in stats)
+    return File(photo, stamp + inspector.decoding.selection, stats[0].st_size)

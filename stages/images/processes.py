@@ -1,0 +1,30 @@
+"""Processes for decoding photos, where threads would queue for Python's lock."""
+
+import multiprocessing
+import os
+import signal
+import sys
+from concurrent.futures import Executor, ThreadPoolExecutor
+
+IDLE_SECONDS = 20  # After this a process ends, even if its parent was killed.
+ENV = {"OMP_NUM_THREADS": "1", "PILLOW_BLOCKS_MAX": "4"}  # Pillow then reuses its memory.
+
+
+def decoding_processes(n_processes: int) -> Executor:
+    """Unlike the standard library's, these need no `__main__` guard in the user's script."""
+    from joblib.externals import loky
+
+    if multiprocessing.current_process().daemon:  # A daemon may start no processes.
+        return ThreadPoolExecutor(n_processes)
+    pool = loky.ProcessPoolExecutor(
+        n_processes, timeout=IDLE_SECONDS, env=ENV, initializer=_give_way
+    )
+    pool.submit(int)  # They start with their first task.
+    return pool
+
+
+def _give_way() -> None:
+    """They fill every core, and must not keep their parent off one. Ctrl-C is for it to handle."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform != "win32":
+        os.nice(5)
