@@ -34,6 +34,10 @@ def main() -> None:
     atexit.register(_hush)  # Before the libraries' own handlers, so that it runs after them.
     # Huge pages spare PyTorch a page fault for every 4 kB of each large tensor on Linux.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if "OMP_WAIT_POLICY" not in os.environ:
+        # By default, PyTorch's threads on Linux wait for each other by spinning for milliseconds.
+        # Beside any other busy program, that keeps the thread that they wait for off its core.
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     gc.set_threshold(100_000)  # Or much of start-up goes on searching new modules for garbage.
     try:
         app(prog_name="pipeline")

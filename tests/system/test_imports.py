@@ -1,6 +1,7 @@
 """Imports run one way, and the command line starts without the heavy ones."""
 
 import ast
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -84,6 +85,16 @@ def test_help_imports_nothing_heavy(words):
 def test_photos_can_be_checked_before_pytorch_is_imported():
     script = "import sys, pipeline.api, stages.embed.source; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only there does PyTorch use GNU OpenMP.")
+@pytest.mark.parametrize(("given", "n_spins"), [({}, 1000), ({"OMP_WAIT_POLICY": "passive"}, 0)])
+def test_pytorch_loads_with_a_short_spin_unless_the_user_chose(given, n_spins):
+    command = [sys.executable, "-m", "pipeline", "fit-head", "--help"]
+    env = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    env |= given | {"OMP_DISPLAY_ENV": "verbose"}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+    assert f"GOMP_SPINCOUNT = '{n_spins}'" in done.stderr
 
 
 def test_a_command_that_loaded_pytorch_ends_quietly():
