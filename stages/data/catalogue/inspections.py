@@ -14,6 +14,7 @@ from stages.data.datasets.model import Photo
 from stages.images.processes import decoding_processes
 
 MIN_PHOTOS_FOR_PROCESSES, PHOTOS_PER_TASK = 500, 64
+PHOTOS_PER_PROCESS = 256  # Fewer take less time than a process does to start.
 LARGE_FILE_BYTES = 1_000_000
 
 
@@ -21,24 +22,26 @@ class File(NamedTuple):
     photo: Photo
     stamp: str  # Changes with the photo or its masks, even if the modified time is put back.
     n_bytes: int
+    number: int  # Its place in the data set.
 
 
 class Inspections:
     def __init__(self, inspector: Inspector, photos: Sequence[Photo]) -> None:
         self.inspector = inspector
-        self.files = [_stat(inspector, photo) for photo in photos]
+        self.files = [File(photo, *_stat(inspector, photo), n) for n, photo in enumerate(photos)]
         self._pools: list[Executor] = []
-        self._begun: dict[str, tuple[Future[list[Found]], int]] = {}  # By path: a task and a place.
+        self._begun: dict[int, tuple[Future[list[Found]], int]] = {}  # A task, and a place in it.
 
     def begin(self, files: Sequence[File]) -> None:
         """Many small photos need processes to use every core. Large ones go to threads, which
         share the decoder's memory budget."""
         from joblib import cpu_count
 
-        new = [file for file in files if file.photo.path not in self._begun]
+        new = [file for file in files if file.number not in self._begun]
         small = [file for file in new if file.n_bytes < LARGE_FILE_BYTES]
         if len(small) >= MIN_PHOTOS_FOR_PROCESSES:
-            self._submit(decoding_processes(cpu_count()), small, PHOTOS_PER_TASK)
+            n_processes = min(cpu_count(), 1 + len(small) // PHOTOS_PER_PROCESS)
+            self._submit(decoding_processes(n_processes), small, PHOTOS_PER_TASK)
             new = [file for file in new if file.n_bytes >= LARGE_FILE_BYTES]
         if new:
             self._submit(ThreadPoolExecutor(cpu_count()), new, 1)
@@ -49,7 +52,7 @@ class Inspections:
             self.begin(files)
             with progress("Checking photos", len(files), "photos") as advance:
                 for file in files:
-                    task, place = self._begun.pop(file.photo.path)
+                    task, place = self._begun.pop(file.number)
                     yield file, task.result()[place]
                     advance(1)
         except BrokenExecutor as error:
@@ -67,17 +70,18 @@ class Inspections:
 
     def _submit(self, pool: Executor, files: Sequence[File], step: int) -> None:
         self._pools.append(pool)
-        for photos in batched((file.photo for file in files), step):
-            task = pool.submit(self.inspector.inspect_each, photos)
-            self._begun |= {photo.path: (task, place) for place, photo in enumerate(photos)}
+        for some in batched(files, step):
+            task = pool.submit(self.inspector.inspect_each, [file.photo for file in some])
+            self._begun |= {file.number: (task, place) for place, file in enumerate(some)}
 
 
-def _stat(inspector: Inspector, photo: Photo) -> File:
+def _stat(inspector: Inspector, photo: Photo) -> tuple[str, int]:
+    """A stamp, and the photo's size in bytes."""
     files = [f"{inspector.root}/{photo.path}"]
     files += [str(file) for mask in masks_of(photo).values() for file in mask.files]
     try:
         stats = list(map(os.stat, files))
     except (OSError, ValueError):  # Reading it will give the reason.
-        return File(photo, "", 0)
+        return "", 0
     stamp = " ".join(f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}" for stat in stats)
-    return File(photo, stamp + inspector.decoding.selection, stats[0].st_size)
+    return stamp + inspector.decoding.selection, stats[0].st_size

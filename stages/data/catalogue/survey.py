@@ -64,7 +64,7 @@ def take_survey(
     table = last.take(pa.array(unchanged, pa.int64()))
     unreadable = {}
     rows = []
-    for (photo, stamp, _), found in inspections.of(new):
+    for (photo, stamp, *_), found in inspections.of(new):
         if isinstance(found, str):
             unreadable[photo.path] = found
         else:
