@@ -1,6 +1,7 @@
 """From the settings of `embed` to what they fix: a cache's encoding and its name."""
 
 import math
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,6 @@ from stages.console import note
 from stages.data.datasets import Dataset
 from stages.embed.config import EmbedConfig
 from stages.embed.hiding import ignored_region, with_gate
-from stages.embed.source import folder_name
 from stages.images.encoding import Encoding
 
 LARGEST_UNTILED, TILE = 518, 224  # The default tiles a view with a longer side than the first.
@@ -59,7 +59,7 @@ def cache_name(config: EmbedConfig, dataset: Dataset, encoding: Encoding) -> str
         words.append(f"tile{encoding.tile}")
     if rest := {key: value for key, value in encoding.to_json().items() if key not in _NAMED}:
         words.append(checksum(to_json(rest))[:8])
-    return folder_name(*words)
+    return re.sub(r"[^\w.-]", "_", "-".join(words))
 
 
 def _fitted_to_model(encoding: Encoding, weights: bytes, round_tile: bool) -> Encoding:

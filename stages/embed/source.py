@@ -1,6 +1,5 @@
 """List the photos to embed, and start on them. Nothing here imports PyTorch."""
 
-import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import fields
@@ -36,12 +35,8 @@ def open_source(config: EmbedConfig, home: Path, out: str | None) -> Iterator[So
         yield Source(dataset, inspections)
 
 
-def folder_name(*words: str) -> str:
-    return re.sub(r"[^\w.-]", "_", "-".join(words))
-
-
 def _may_have_cache(dataset: Dataset, home: Path, out: str | None) -> bool:
     """A cache's whole name is not known until the backbone has loaded."""
     if out:
         return "://" in out or not open_store(out).is_vacant()
-    return any(home.glob(f"{folder_name(dataset.name)}-*"))
+    return any(home.glob(f"{dataset.name}-*"))
