@@ -52,7 +52,9 @@ class EmbedConfig:
     turned_views: int = setting(0, "Further views that are rotated and scaled.", min=0, max=64)
     flip: bool = setting(True, "Mirror half of the augmented views.")
     recolour: bool = setting(True, "Change the colours of augmented views.")
-    storage: str = setting("int4", "How tokens are stored: int4, int8 or fp16.")
+    storage: str = setting(
+        "int4", "How tokens are stored: int4, int8 or fp16.", choices=("int4", "int8", "fp16")
+    )
     compression: str | None = setting(
         None,
         "Of a new cache: zstd or none. By default, zstd in a bucket.",

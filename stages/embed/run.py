@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from cache.errors import PipelineError
 from cache.format import EXTRAS, Damaged, Header, Manifest, to_json, to_parquet
 from cache.plan import Plan, Want, make_plan
-from cache.quantisers import QUANTISERS
 from cache.reuse import copy_held_views
 from cache.store import Store, open_store
 from cache.writer import Writer, writing
@@ -45,10 +44,6 @@ def embed(
     device: str | None = None,
 ) -> tuple[str, Manifest]:
     """Return the cache's location, which is `out` or a folder in `home`, and its manifest."""
-    if config.storage not in QUANTISERS:
-        raise PipelineError(
-            f"--storage must be one of {', '.join(QUANTISERS)}, not {config.storage!r}."
-        )
     dataset, inspections = source
     encoding, weights = choose_encoding(config, dataset)
     store = open_store(out or home / cache_name(config, dataset, encoding))

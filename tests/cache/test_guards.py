@@ -8,6 +8,7 @@ import pytest
 
 import pipeline
 from cache import manage
+from cache.quantisers import QUANTISERS
 from cache.store import Folder
 from pipeline import PipelineError
 from tests import tiny
@@ -89,6 +90,12 @@ def test_a_cache_is_not_written_among_the_photos(embed, photos):
     with pytest.raises(PipelineError, match="inside the data set"):
         embed(photos, photos / "features")
     assert not (photos / "features").exists()
+
+
+def test_an_unknown_storage_is_refused_before_the_data_set_is_read():
+    names = ", ".join(QUANTISERS)
+    with pytest.raises(PipelineError, match=f"--storage must be one of {names}, not 'int3'"):
+        pipeline.embed("nowhere", storage="int3")
 
 
 @pytest.mark.parametrize("change", [{"size": 64}, {"storage": "fp16"}, {"framing": "centre"}])
