@@ -13,14 +13,15 @@ def note(message: str) -> None:
 
 
 @contextmanager
-def progress(title: str, total: int, unit: str) -> Iterator[Callable[[int], object]]:
-    """Yield a function that advances a bar with rate and time left."""
+def progress(title: str, total: int, unit: str, done: int = 0) -> Iterator[Callable[[int], object]]:
+    """Yield a function that advances a bar. What is `done` already does not count in its rate."""
     from tqdm import tqdm
 
     interval = 0.2 if sys.stderr.isatty() else LOG_SECONDS
     with tqdm(
         desc=title,
         total=total,
+        initial=done,
         unit=f" {unit}",
         mininterval=interval,
         maxinterval=interval * 2,

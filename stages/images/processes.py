@@ -19,8 +19,16 @@ def decoding_processes(n_processes: int) -> Executor:
     pool = loky.ProcessPoolExecutor(
         n_processes, timeout=IDLE_SECONDS, env=ENV, initializer=_give_way
     )
-    pool.submit(int)  # They start with their first task.
+    # They start with their first task, and inherit the signal mask of the thread that submits it.
+    with ThreadPoolExecutor(1, initializer=_block_ctrl_c) as starter:
+        starter.submit(pool.submit, int).result()
     return pool
+
+
+def _block_ctrl_c() -> None:
+    """A process that is still importing would answer it with a traceback."""
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
 
 
 def _give_way() -> None:

@@ -1,6 +1,10 @@
 import os
 import shutil
+import signal
+import sys
+from concurrent.futures import wait
 
+import psutil
 import pytest
 import xxhash
 from PIL import Image, ImageEnhance
@@ -10,6 +14,7 @@ from cache.errors import PipelineError
 from stages.data.catalogue import inspections, survey
 from stages.data.catalogue.inspector import Inspector
 from stages.images.decode_options import DecodeOptions
+from stages.images.processes import decoding_processes
 from tests.data.photos import catalogued, encoded, picture, write, write_photos
 
 PATHS = [f"{label}/{n:02}.jpg" for label in ("cat", "dog") for n in range(10)]
@@ -73,6 +78,29 @@ def test_photos_that_were_begun_early_are_read_once(load, root, read):
     early = inspections.Inspections(Inspector(root, False, DecodeOptions()), dataset.photos)
     early.begin(early.files[5:])
     assert [file.photo.path for file, _ in early.of(early.files)] == sorted(read) == PATHS
+
+
+def test_the_bar_starts_from_the_photos_that_were_checked_early(load, root, capsys):
+    dataset = load(write_photos(root, PATHS))
+    early = inspections.Inspections(Inspector(root, False, DecodeOptions()), dataset.photos)
+    early.begin(early.files)
+    wait([task for task, _ in early._begun.values()])
+    assert len(list(early.of(early.files))) == 20
+    assert capsys.readouterr().err.split("\r")[-1].endswith("20/20 [00:00<?, ? photos/s]\n")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no signal masks")
+def test_processes_that_are_still_starting_leave_ctrl_c_to_their_parent():
+    others = psutil.Process().children()
+    with decoding_processes(1) as pool:
+        (worker,) = (
+            child
+            for child in psutil.Process().children()
+            if child not in others and "--process-name" in child.cmdline()
+        )
+        worker.send_signal(signal.SIGINT)
+        assert pool.submit(os.getpid).result() == worker.pid
+    assert signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, [])
 
 
 @pytest.mark.parametrize("out", [None, "cache"])

@@ -50,11 +50,12 @@ class Inspections:
         """Wait for these, and then drop whatever else was begun."""
         try:
             self.begin(files)
-            with progress("Checking photos", len(files), "photos") as advance:
-                for file in files:
+            are_early = [self._begun[file.number][0].done() for file in files]
+            with progress("Checking photos", len(files), "photos", sum(are_early)) as advance:
+                for file, is_early in zip(files, are_early, strict=True):
                     task, place = self._begun.pop(file.number)
                     yield file, task.result()[place]
-                    advance(1)
+                    advance(0 if is_early else 1)
         except BrokenExecutor as error:
             raise PipelineError(
                 "A process that was checking photos was killed. Free some memory, then run the "
