@@ -157,7 +157,9 @@ def with_masks(root, masks):
 BLACK, WHITE, SPOT, HOLE = SHAPE * 0, SHAPE * 0 + 255, SHAPE * 255, (1 - SHAPE) * 255
 
 
-@pytest.mark.parametrize("well", [[HOLE] * 2, [WHITE] * 12], ids=["findings", "mostly clean"])
+@pytest.mark.parametrize(
+    "well", [[HOLE] * 2, [WHITE] * 12, [SPOT] * 12], ids=["findings", "mostly clean", "one class"]
+)
 def test_masks_drawn_black_on_white_are_refused(load, root, well):
     dataset = load(with_masks(root, {"ill": [HOLE] * 3, "well": well}))
     with pytest.raises(PipelineError, match=r"black on white.*ill/0\.png.*invert the masks"):
@@ -169,9 +171,12 @@ def test_masks_drawn_black_on_white_are_refused(load, root, well):
     [[(255, 255, 255), (255, 0, 0)], [(68, 1, 84), (253, 231, 37)]],
     ids=["red on white", "viridis"],
 )
-def test_masks_on_a_coloured_ground_are_refused(load, root, colours):
+@pytest.mark.parametrize("is_one_class", [False, True])
+def test_masks_on_a_coloured_ground_are_refused(load, root, colours, is_one_class):
     ill, well = (np.uint8(colours)[shape] for shape in (SHAPE, BLACK))
-    dataset = load(with_masks(root, {"ill": [ill] * 3, "well": [well] * 12}))
+    dataset = load(
+        with_masks(root, {"ill": [ill] * 3, "well": [SPOT if is_one_class else well] * 12})
+    )
     with pytest.raises(PipelineError, match=r"no black background.*ill/0\.png"):
         catalogued(dataset, is_own=True)
 

@@ -18,6 +18,7 @@ MASK_KINDS = ("mask", "part_mask")
 PUBLISHED_SIDE = 256  # The published sets outline one large object.
 OWN_SIDE = 1024
 N_CHECKED = 100  # About so many masks, shared among the classes, are checked.
+MIN_OF_A_CLASS = 3  # Fewer may all be large findings.
 MOST_OF_BORDER = 0.75
 
 Read = tuple[Mask, np.ndarray]  # A mask, and the values that it was read as.
@@ -61,10 +62,18 @@ def refuse_misread_masks(photos: Sequence[Photo], pngs: pa.ChunkedArray) -> None
         ]
         for ids in by_class.values()
     ]
-    _refuse_coloured_grounds([read for sample in samples for read in sample])
+    for sample in _together_and_alone(samples):
+        _refuse_coloured_grounds(sample)
     # A class whose masks all fill the frame may be all object, or the clean class drawn on white.
     telling = [sample for sample in samples if not all(values.all() for _, values in sample)]
-    _refuse_inverted([read for sample in telling for read in sample])
+    for sample in _together_and_alone(telling):
+        _refuse_inverted(sample)
+
+
+def _together_and_alone(samples: list[list[Read]]) -> list[list[Read]]:
+    """One class's masks may come from another tool than the rest."""
+    together = [read for sample in samples for read in sample]
+    return [together, *(sample for sample in samples if len(sample) >= MIN_OF_A_CLASS)]
 
 
 def _refuse_coloured_grounds(sample: Sequence[Read]) -> None:
