@@ -138,10 +138,12 @@ def _misfits() -> Iterator[tuple[list[str], list[str]]]:
 class _NoRandomInit(TorchFunctionMode):
     """Skip the drawing of a new model's random weights, which takes longer than loading."""
 
-    # timm's truncated normal is erfinv of a uniform.
-    DRAWS = ("uniform_", "normal_", "kaiming_uniform_", "trunc_normal_", "erfinv_")
+    DRAWS = ("uniform_", "normal_", "kaiming_uniform_", "trunc_normal_")
+    # These make timm's truncated normal from a uniform. A buffer may need them, and is not loaded.
+    SHAPING = ("erfinv_", "mul_", "add_", "clamp_")
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") in self.DRAWS:
+        name = getattr(func, "__name__", "")
+        if name in self.DRAWS or (name in self.SHAPING and isinstance(args[0], nn.Parameter)):
             return args[0] if args else kwargs["tensor"]
         return func(*args, **kwargs or {})
