@@ -17,6 +17,7 @@ from stages.console import note
 from stages.devices import has_bf16
 
 MIN_COSINE = 0.995
+DOUBT = 0.0025  # How far one view's cosine may lie above its data set's mean: two deviations.
 VIEWS_PER_CHECK = 512
 VIEWS_TO_REPAY_FLOAT32 = 32  # Building that graph takes a second.
 MIN_WIDTH = 192  # That of ViT-Tiny. A narrower model is seldom worth the time to compile.
@@ -94,10 +95,11 @@ class _Ladder:
                 except RuntimeError as error:  # If OpenVINO is not to blame, PyTorch raises it too.
                     trouble = f"made OpenVINO fail ({' '.join(str(error).split())[-120:]})"
                 else:
-                    if self._is_faithful(tokens, mask, found):
+                    if self._is_sure(tokens, mask, found):
                         self._until_check = VIEWS_PER_CHECK
+                    if fmean(self._cosines) >= MIN_COSINE:
                         return found
-                    trouble = f"keep a cosine of only {fmean(self._cosines):.3f}"
+                    trouble = f"keep a cosine of only {fmean(self._cosines):.4f}"
                 failed, following = self._ways.pop(0)[0], self._ways[0][0]
                 note(f"With {failed}, these {self._what} {trouble}. Going on with {following}.")
                 self._cosines.clear()
@@ -105,13 +107,13 @@ class _Ladder:
             blocks = self._ways[0][1]()
         return blocks(tokens, mask)
 
-    def _is_faithful(self, tokens: Tokens, mask: Mask, found: Tokens) -> bool:
-        """One view will do, unless it is poor. Then the whole batch is asked."""
+    def _is_sure(self, tokens: Tokens, mask: Mask, found: Tokens) -> bool:
+        """Compare view after view, until the mean cosine is too high for luck to explain."""
         for row in range(len(tokens)):
             true = self.plainly(tokens[row, None], None if mask is None else mask[row, None])
             cosines = F.cosine_similarity(self._model.norm(found[row]), self._model.norm(true), -1)
             self._cosines.append(float(cosines.mean()))
-            if fmean(self._cosines) >= MIN_COSINE:
+            if fmean(self._cosines) - DOUBT / len(self._cosines) ** 0.5 >= MIN_COSINE:
                 return True
         return False
 

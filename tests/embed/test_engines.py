@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
@@ -72,6 +73,21 @@ def test_it_steps_down_when_the_tokens_drift(pixels, monkeypatch, capsys):
         cosines = torch.cosine_similarity(backbone.embed(pixels)[1], backbone(pixels)[1], -1)
         assert cosines.mean() > cpu.MIN_COSINE
     assert capsys.readouterr().err.count("With 8-bit products, these photos") == 1
+
+
+@pytest.mark.parametrize(
+    ("cosines", "n_checked", "n_kept"),
+    [([0.998] * 12, 1, 12), ([0.9961] * 12, 6, 12), ([0.996] + [0.993] * 11, 2, 1)],
+    ids=["good", "near the line", "a lucky first view"],
+)
+def test_views_are_checked_until_luck_is_ruled_out(cosines, n_checked, n_kept):
+    checked, true = [], torch.tensor([[[1.0, 0.0]]])
+    fast = iter(torch.tensor([[[c, (1 - c**2) ** 0.5]]]) for c in cosines)
+    model = SimpleNamespace(norm=lambda x: x, blocks=[lambda x, attn_mask: checked.append(x) or x])
+    ladder = cpu._Ladder(model, [("fast", lambda: lambda *_: next(fast))], "photos")
+    found = torch.cat([ladder(true, None) for _ in cosines])[:, 0, 0]
+    assert found.mean() >= cpu.MIN_COSINE and (found < 1).sum() == n_kept
+    assert len(checked) == n_checked + len(cosines) - n_kept
 
 
 @needs_kernels
