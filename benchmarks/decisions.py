@@ -4,6 +4,7 @@
     python -m benchmarks.decisions labelling CACHE SEED STEP    follow label-next.csv, or chance
 
 `labelling` starts from STEP photos, among them two of each class, and adds STEP in each round.
+Embed with as many --probes as training photos, or a small cut will have fewer than a user's would.
 """
 
 import itertools
@@ -70,7 +71,8 @@ def labelling(scratch: Iterator[Path], features: Features, seed: int, step: int)
     labelled = pool[:step]
     for _ in range(N_ROUNDS):
         model = Model.load(trained("review", labelled), torch.device("cpu"))
-        asked = worth_labelling(model, features, np.setdiff1d(pool, labelled), step)
+        so_far = features.training_on(np.sort(labelled))
+        asked = worth_labelling(model, so_far, np.setdiff1d(pool, labelled), step)
         labelled = np.append(labelled, list(asked))
     for n_steps in RANDOM_ROUNDS:
         trained("random", pool[: n_steps * step])

@@ -1,4 +1,10 @@
-"""Choose the unlabelled photos that are most worth labelling: uncertain, and unlike each other."""
+"""Choose the unlabelled photos that are most worth labelling: those that stand for the most doubt.
+
+This is uncertainty herding (Bae et al., arXiv 2412.20644). A label speaks for the photos that are
+like it, so the best one is typical of many doubtful photos for which no label speaks yet.
+"""
+
+import heapq
 
 import numpy as np
 import torch
@@ -12,36 +18,57 @@ from stages.models.model import Model
 from stages.models.prediction import Prediction
 
 MAX_CANDIDATES = 8000
-LIKENESS_POWER = 3  # Of a cosine, so that only close neighbours are passed over.
+LIKENESS_POWER = 3  # Of a cosine, so that a label speaks only for close neighbours.
+ROWS_AT_ONCE = 1024
+
+Vectors = Float[Tensor, "photo width"]
 
 
 def worth_labelling(
     model: Model, features: Features, ids: np.ndarray, most: int
 ) -> dict[int, Prediction]:
     """Some of `ids`, the most useful first, with what the model makes of each."""
-    answers, doubts, vectors = list[Prediction](), [], []
+    answers, doubts = list[Prediction](), []
     with progress("Judging", len(ids), "unlabelled photos") as advance:
-        for piece, views, inference in model.infer(features, ids):
+        for piece, _, inference in model.infer(features, ids):
             answers += model.predictions(
                 inference, features.images["path"].take(piece).to_pylist(), 1
             )
             doubts.append(model.head.task.doubt(inference.probabilities).cpu())
-            vectors.append(views.cls.cpu().half())
             advance(len(piece))
     if not answers:
         return {}
-    doubt, candidates = torch.cat(doubts).topk(min(len(ids), max(most, MAX_CANDIDATES)))
-    order = candidates[spread_out(torch.cat(vectors)[candidates].float(), doubt, most)].tolist()
+    doubt = torch.cat(doubts)
+    candidates = doubt.topk(min(len(ids), max(most, MAX_CANDIDATES))).indices.sort().values.numpy()
+    vectors, labelled = map(features.class_tokens, (ids[candidates], features.ids("train")))
+    order = candidates[herd(vectors, doubt[candidates], labelled, most)]
     return {int(ids[at]): answers[at] for at in order}
 
 
-def spread_out(
-    vectors: Float[Tensor, "photo width"], doubt: Float[Tensor, " photo"], most: int
+def herd(
+    vectors: Vectors, doubt: Float[Tensor, " photo"], labelled: Vectors, most: int
 ) -> list[int]:
-    """Take the most doubtful, lower the doubt about those like it, and repeat."""
-    units, left, order = F.normalize(vectors - vectors.mean(0), dim=-1), doubt + 1e-9, []
-    for _ in range(min(most, len(units))):
-        order.append(best := int(left.argmax()))
-        left = left * (1 - (units @ units[best]).clamp(0, 1) ** LIKENESS_POWER).clamp_min(1e-6)
-        left[order] = -1
+    """Take the photo that would cover the most doubt that is still uncovered, and repeat."""
+    centre = (vectors.sum(0) + labelled.sum(0)) / (len(vectors) + len(labelled))
+    units, covered = F.normalize(vectors - centre, dim=-1), torch.zeros(len(vectors))
+
+    def likeness(some: Vectors) -> Float[Tensor, "some photo"]:
+        return (F.normalize(some - centre, dim=-1) @ units.T).clamp_(0, 1).pow_(LIKENESS_POWER)
+
+    def gains(some: Vectors) -> list[float]:
+        return (likeness(some).sub_(covered).clamp_min_(0) @ doubt).tolist()
+
+    for some in labelled.split(ROWS_AT_ONCE):
+        covered = covered.maximum(likeness(some).amax(0))
+    first = [gain for some in vectors.split(ROWS_AT_ONCE) for gain in gains(some)]
+    queue = sorted((-gain, -float(doubt[at]), at, 0) for at, gain in enumerate(first))
+    order: list[int] = []
+    # A gain can only fall, so it is brought up to date only when it comes to the front.
+    while queue and len(order) < most:
+        _, tie_break, at, n_taken_then = heapq.heappop(queue)
+        if n_taken_then < len(order):
+            heapq.heappush(queue, (-gains(vectors[at, None])[0], tie_break, at, len(order)))
+        else:
+            order.append(at)
+            covered = covered.maximum(likeness(vectors[at, None])[0])
     return order

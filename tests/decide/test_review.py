@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import pipeline
-from stages.decide.next_labels import spread_out
+from stages.decide.next_labels import herd
 from stages.embed.embedder import Embedder
 from stages.explanations.exemplars import Exemplars
 from stages.models.model import Model
@@ -68,4 +68,28 @@ def test_a_round_of_labelling_embeds_nothing_and_loses_no_edit(labels, tiny_sett
 def test_a_burst_of_doubtful_frames_is_asked_for_once():
     vectors = torch.eye(6)[[0, 0, 0, 1, 2, 3]]
     doubt = torch.tensor([0.9, 1.0, 0.9, 0.3, 0.5, 0.1])
-    assert spread_out(vectors, doubt, 4) == [1, 4, 3, 5]
+    assert herd(vectors, doubt, torch.eye(6)[4:], 4) == [1, 4, 3, 5]
+
+
+def test_a_crowd_comes_before_an_oddity_unless_one_of_it_has_a_label():
+    vectors, doubt = torch.eye(6)[[0, 1, 1, 1]], torch.tensor([1.0, 0.5, 0.6, 0.5])
+    assert herd(vectors, doubt, torch.eye(6)[2:], 2) == [2, 0]
+    assert herd(vectors, doubt, torch.eye(6)[1:], 1) == [0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_photo_is_the_best_once_those_before_it_have_labels(seed):
+    random = torch.Generator().manual_seed(seed)
+    vectors, labelled = torch.randn(45, 4, generator=random).split(40)
+    doubt = torch.rand(40, generator=random)
+    order = herd(vectors, doubt, labelled, 100)
+    assert sorted(order) == list(range(40))
+    every = torch.cat([vectors, labelled])
+    units = torch.nn.functional.normalize(every - every.mean(0))
+    likeness = (units @ units[:40].T).clamp_min(0) ** 3
+
+    def coverage(taken):
+        return likeness[[*taken, *range(40, 45)]].amax(0) @ doubt
+
+    for n in range(10):
+        assert max(range(40), key=lambda at: coverage([*order[:n], at])) == order[n]
