@@ -20,6 +20,7 @@ from cache.errors import PipelineError
 from stages.devices import single_core_threads
 from stages.embed.embedder import Advance, Embedder, Setup, Work
 from stages.embed.schedulers import TASKS_IN_FLIGHT
+from stages.images.processes import deaf_to_ctrl_c
 
 VIEWS_TO_REPAY_WORKERS = 100_000
 
@@ -58,7 +59,7 @@ def run(
         for device in devices:
             pairs = [context.Pipe() for _ in range(TASKS_IN_FLIGHT[device.type])]
             worker = context.Process(target=_serve, args=(setup, device, [far for _, far in pairs]))
-            worker.start()
+            deaf_to_ctrl_c(worker.start)
             workers.callback(worker.join)
             for near, far in pairs:
                 idle.put(pipes.enter_context(near))

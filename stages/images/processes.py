@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import sys
+from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 
 IDLE_SECONDS = 20  # After this a process ends, even if its parent was killed.
@@ -19,14 +20,20 @@ def decoding_processes(n_processes: int) -> Executor:
     pool = loky.ProcessPoolExecutor(
         n_processes, timeout=IDLE_SECONDS, env=ENV, initializer=_give_way
     )
-    # They start with their first task, and inherit the signal mask of the thread that submits it.
-    with ThreadPoolExecutor(1, initializer=_block_ctrl_c) as starter:
-        starter.submit(pool.submit, int).result()
+    deaf_to_ctrl_c(lambda: pool.submit(int))  # They start with their first task.
     return pool
 
 
+def deaf_to_ctrl_c(start: Callable[[], object]) -> None:
+    """Start processes that leave Ctrl-C to this one, even while they are still importing.
+
+    They inherit the signal mask of the thread that starts them.
+    """
+    with ThreadPoolExecutor(1, initializer=_block_ctrl_c) as starter:
+        starter.submit(start).result()
+
+
 def _block_ctrl_c() -> None:
-    """A process that is still importing would answer it with a traceback."""
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
 

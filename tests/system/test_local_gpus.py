@@ -1,6 +1,8 @@
 """Several workers on one machine. The CPU stands in for each GPU."""
 
 import multiprocessing
+import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -62,6 +64,17 @@ def test_a_killed_worker_ends_the_run_which_can_be_resumed(
     monkeypatch.setattr(local_gpus, "to_share_among", lambda *_: [])
     resumed = embed(fixed_photos, images_per_chunk=2)
     assert snapshot(resumed) == snapshot(embed(fixed_photos, "local", images_per_chunk=2))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no signal masks")
+def test_workers_that_are_still_starting_leave_ctrl_c_to_their_parent(
+    embed, fixed_photos, fixed_store, workers
+):
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(embed, fixed_photos)
+        wait_until(lambda: len(workers()) == 2 or running.done())
+        psutil.Process(workers()[0].pid).send_signal(signal.SIGINT)
+        assert snapshot(running.result(120)) == snapshot(fixed_store)
 
 
 def test_a_workers_error_reaches_the_user(embed, fixed_photos, workers, monkeypatch):
