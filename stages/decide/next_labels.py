@@ -28,20 +28,21 @@ def worth_labelling(
     model: Model, features: Features, ids: np.ndarray, most: int
 ) -> dict[int, Prediction]:
     """Some of `ids`, the most useful first, with what the model makes of each."""
+    if not (most and len(ids)):
+        return {}
     answers, doubts = list[Prediction](), []
     with progress("Judging", len(ids), "unlabelled photos") as advance:
         for piece, _, inference in model.infer(features, ids):
             answers += model.predictions(
                 inference, features.images["path"].take(piece).to_pylist(), 1
             )
-            doubts.append(model.head.task.doubt(inference.probabilities).cpu())
+            doubts.append(model.head.task.doubt(inference.probabilities))
             advance(len(piece))
-    if not answers:
-        return {}
     doubt = torch.cat(doubts)
-    candidates = doubt.topk(min(len(ids), max(most, MAX_CANDIDATES))).indices.sort().values.numpy()
-    vectors, labelled = map(features.class_tokens, (ids[candidates], features.ids("train")))
-    order = candidates[herd(vectors, doubt[candidates], labelled, most)]
+    candidates = doubt.topk(min(len(ids), max(most, MAX_CANDIDATES))).indices.sort().values
+    rows = candidates.cpu().numpy()
+    vectors, labelled = map(features.class_tokens, (ids[rows], features.ids("train")))
+    order = rows[herd(vectors.to(model.device), doubt[candidates], labelled.to(model.device), most)]
     return {int(ids[at]): answers[at] for at in order}
 
 
@@ -50,25 +51,26 @@ def herd(
 ) -> list[int]:
     """Take the photo that would cover the most doubt that is still uncovered, and repeat."""
     centre = (vectors.sum(0) + labelled.sum(0)) / (len(vectors) + len(labelled))
-    units, covered = F.normalize(vectors - centre, dim=-1), torch.zeros(len(vectors))
+    units, covered = F.normalize(vectors - centre, dim=-1), torch.zeros_like(doubt)
 
     def likeness(some: Vectors) -> Float[Tensor, "some photo"]:
-        return (F.normalize(some - centre, dim=-1) @ units.T).clamp_(0, 1).pow_(LIKENESS_POWER)
+        return (some @ units.T).clamp_(0, 1).pow_(LIKENESS_POWER)
 
     def gains(some: Vectors) -> list[float]:
         return (likeness(some).sub_(covered).clamp_min_(0) @ doubt).tolist()
 
     for some in labelled.split(ROWS_AT_ONCE):
-        covered = covered.maximum(likeness(some).amax(0))
-    first = [gain for some in vectors.split(ROWS_AT_ONCE) for gain in gains(some)]
-    queue = sorted((-gain, -float(doubt[at]), at, 0) for at, gain in enumerate(first))
+        covered = covered.maximum(likeness(F.normalize(some - centre, dim=-1)).amax(0))
+    first = [gain for some in units.split(ROWS_AT_ONCE) for gain in gains(some)]
+    doubts = doubt.tolist()
+    queue = sorted((-gain, -doubts[at], at, 0) for at, gain in enumerate(first))
     order: list[int] = []
     # A gain can only fall, so it is brought up to date only when it comes to the front.
     while queue and len(order) < most:
         _, tie_break, at, n_taken_then = heapq.heappop(queue)
         if n_taken_then < len(order):
-            heapq.heappush(queue, (-gains(vectors[at, None])[0], tie_break, at, len(order)))
+            heapq.heappush(queue, (-gains(units[at, None])[0], tie_break, at, len(order)))
         else:
             order.append(at)
-            covered = covered.maximum(likeness(vectors[at, None])[0])
+            covered = covered.maximum(likeness(units[at, None])[0])
     return order
