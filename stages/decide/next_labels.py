@@ -57,7 +57,8 @@ def herd(
         return (some @ units.T).clamp_(0, 1).pow_(LIKENESS_POWER)
 
     def gains(some: Vectors) -> list[float]:
-        return (likeness(some).sub_(covered).clamp_min_(0) @ doubt).tolist()
+        """Rounded, so that copies tie and the one in most doubt is taken."""
+        return [round(g, 4) for g in (likeness(some).sub_(covered).clamp_min_(0) @ doubt).tolist()]
 
     for some in labelled.split(ROWS_AT_ONCE):
         covered = covered.maximum(likeness(F.normalize(some - centre, dim=-1)).amax(0))
