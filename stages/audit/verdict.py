@@ -145,12 +145,12 @@ def _maps(t: Trials) -> Iterator[Finding]:
         test = _swap_test(t, "evidence", "the evidence", "the rest")
         text = f"The maps do not show all that the model relies on. {test}"
         yield Finding("unfaithful", text, advice.MAPS)
-    elif not vague:
-        yield _against_random(t)
+    elif (found := _against_random(t)).verdict == "unfaithful" or not vague:
+        yield found
 
 
 def _vagueness(t: Trials) -> str | None:
-    """Why the maps single nothing out, if they do not. Such maps pass every other test."""
+    """Why the maps single nothing out, if they do not. Passing a test then says nothing."""
     area, on_object = t.shares["evidence_area"], t.rates.get("evidence_on_object")
     if area >= MOST:
         return f"The evidence covers {area:.0%} of the frame, so the maps single nothing out."

@@ -22,6 +22,7 @@ MARKED = {
 }
 FINDINGS = MARKED | {"object_removed": 30}
 LOST = {"follows_object": 3, "follows_outside_object": 90}
+IDLE = {"evidence_kept": 40, "evidence_removed": 85}
 TEXTURE = {"corners_kept": 88, "likeness": 90}
 CASES = {
     "sound": {"clean": {}, "marked objects": MARKED, "marked findings": FINDINGS},
@@ -33,7 +34,9 @@ CASES = {
     },
     "unfaithful": {
         "context": {"follows_evidence": 10, "follows_outside_evidence": 60},
-        "idle maps": {"evidence_kept": 40, "evidence_removed": 85},
+        "idle maps": IDLE,
+        "idle maps of most of the frame": IDLE | {"evidence_area": 78},
+        "idle maps that miss what is marked": IDLE | MARKED | {"evidence_on_object": 0},
     },
     "inconclusive": {
         "guessing": {"whole": 28},
