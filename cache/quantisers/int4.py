@@ -25,10 +25,10 @@ def encode(tokens: Float[Tensor, "*batch patch width"]) -> dict[str, Tensor]:
     centred = tokens - mean[..., None, :]
     spread = torch.where(is_skewed, reach, _root_mean_square(centred, -2))
     spread = spread.clamp_min(SMALLEST_SCALE).half()
-    standard = centred / spread[..., None, :]
+    standard = centred.div_(spread[..., None, :])
     scales = torch.where(is_skewed, 1 / 7.5, STEP * _root_mean_square(standard, -1))
     scales = scales.clamp_min(SMALLEST_SCALE).half()
-    codes = (standard / scales[..., None] + 8).clamp(0, 15).to(torch.uint8)
+    codes = standard.div_(scales[..., None]).add_(8).clamp_(0, 15).to(torch.uint8)
     low, high = codes.chunk(2, -1)
     return {"tokens": low | (high << 4), "scales": scales, "mean": mean, "spread": spread}
 

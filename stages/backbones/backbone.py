@@ -186,7 +186,7 @@ class Backbone(nn.Module):
         return cls, patches
 
     def _normalised(self, pixels: Pixels) -> Pixels:
-        return ((pixels - self.mean) / self.std).to(self.dtype)
+        return (pixels - self.mean).div_(self.std).to(self.dtype)
 
     def _grey_tile(self) -> Pixels:
         return self.mean.expand(1, 3, self._tile.height, self._tile.width)

@@ -43,7 +43,11 @@ def sped_up(model: Any, exactly: bool = False) -> Any:
 
     `exactly` keeps to float32.
     """
-    return model if model.embed_dim < MIN_WIDTH else with_blocks(model, _FastBlocks(model, exactly))
+    if model.embed_dim < MIN_WIDTH:
+        return model
+    fast = with_blocks(model, _FastBlocks(model, exactly))
+    pack_linear_layers(fast.patch_embed)
+    return fast
 
 
 def pack_linear_layers(model: nn.Module) -> None:

@@ -7,7 +7,6 @@ from jaxtyping import Float
 from timm.layers import Attention, Mlp, PatchEmbed
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 
 def has_plain_blocks(model: Any) -> bool:
@@ -27,15 +26,17 @@ class _PatchProduct(nn.Module):
 
     def __init__(self, convolution: Any) -> None:
         super().__init__()
-        self.convolution = convolution
+        width, _, *self.patch = convolution.weight.shape
+        self.linear = nn.Linear(convolution.weight[0].numel(), width, device="meta")
+        self.linear.weight = nn.Parameter(convolution.weight.flatten(1), requires_grad=False)
+        self.linear.bias = convolution.bias
 
     def forward(
         self, pixels: Float[Tensor, "batch 3 y x"]
     ) -> Float[Tensor, "batch width row column"]:
-        weight, bias = self.convolution.weight, self.convolution.bias
-        height, width = weight.shape[2:]
+        height, width = self.patch
         patches = pixels.unfold(2, height, height).unfold(3, width, width).movedim(1, 3)
-        return F.linear(patches.flatten(3), weight.flatten(1), bias).movedim(3, 1)
+        return self.linear(patches.flatten(3)).movedim(3, 1)
 
 
 def _replaced(module: nn.Module, **layers: nn.Module) -> nn.Module:

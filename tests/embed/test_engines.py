@@ -159,6 +159,14 @@ def test_packed_layers_compute_the_same(monkeypatch):
     torch.testing.assert_close(model.forward_features(inputs), expected, atol=1e-4, rtol=0)
 
 
+@needs_kernels
+def test_so_does_the_packed_product_that_cuts_patches(backbone, pixels, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    cut = cpu.sped_up(backbone.model).patch_embed
+    assert cut.proj.linear.forward.func is cpu._packed_linear
+    assert_same_but_for_rounding(cut(pixels), backbone.model.patch_embed(pixels))
+
+
 @pytest.mark.parametrize("plainly", [True, False])
 def test_a_region_apart_is_that_region_with_the_other_tokens_dropped(backbone, pixels, plainly):
     model, regions = backbone.model, (torch.arange(64) % 8 // 3)[None]
