@@ -20,7 +20,7 @@ from stages.backbones.backbone import Backbone
 from stages.devices import Graphed, choose_device, tensor_cores
 from stages.embed.probes import probe
 from stages.fit_head import processes, step
-from stages.images.pixels import Picture, PillowBatch
+from stages.images.pixels import CpuBatch, Picture
 from stages.images.views import plan_view
 from stages.models.tasks import TASKS
 from tests import tiny
@@ -115,7 +115,7 @@ def embedding(request, tiny_settings):
     """A backbone, some photos, and a function that does all of embed's work on the device."""
     encoding = tiny.encoding(**request.param)
     backbone = Backbone(encoding, Path(tiny_settings["weights"]).read_bytes(), CPU, torch.float32)
-    photos = PillowBatch([Picture.load(tiny.draw_photo("red", n), encoding) for n in (0, 1)], CPU)
+    photos = CpuBatch([Picture.load(tiny.draw_photo("red", n), encoding) for n in (0, 1)], CPU)
 
     def run():
         plan = plan_view("turned0", "ab", photos.sizes, encoding)

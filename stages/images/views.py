@@ -28,7 +28,10 @@ _YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523,
 
 @dataclass(frozen=True)
 class ViewPlan:
-    """How to make one view of each photo in a batch."""
+    """How to make one view of each photo in a batch.
+
+    A crop's corner is a whole number of the view's pixels from the photo's.
+    """
 
     crop: Float[np.ndarray, "batch 2 3"]  # Along the axes; a negative scale flips.
     turn: Float[np.ndarray, "batch 2 3"] | None = None  # From the view to the crop.
@@ -68,7 +71,7 @@ def plan_view(
         else:
             # Whole frames are squashed for evaluation, so their crops are cut from that shape.
             aspects = frames[:, 0] / frames[:, 1] / shape if encoding.framing == "centre" else 1
-            extent, centre = _random_crop(draws, aspects)
+            extent, centre = _random_crop(draws, aspects, encoding.size)
             extent = np.abs(extent) if _UNFLIPPED in view else extent
     share = frames / sizes
     crop = np.zeros((len(sizes), 2, 3))
@@ -90,12 +93,16 @@ def _centre_crop(frames: np.ndarray, view: Size) -> tuple[np.ndarray, np.ndarray
     return size / resized, (2 * corner + size) / resized - 1
 
 
-def _random_crop(draws: np.ndarray, aspects: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+def _random_crop(
+    draws: np.ndarray, aspects: np.ndarray | int, view: Size
+) -> tuple[np.ndarray, np.ndarray]:
     area = MIN_AREA + (1 - MIN_AREA) * draws[:, 0]
     stretch = WIDEST_ASPECT ** (2 * draws[:, 1] - 1) / aspects
     extent = np.sqrt(np.stack([area * stretch, area / stretch], 1))
     extent /= np.maximum(extent.max(1, keepdims=True), 1)
-    centre = (2 * draws[:, 2:4] - 1) * (1 - extent)
+    resized = np.array(view) / extent
+    corner = np.floor(draws[:, 2:4] * (resized - view))
+    centre = (2 * corner + view) / resized - 1
     extent[draws[:, 4] < 0.5, 0] *= -1
     return extent, centre
 

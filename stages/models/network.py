@@ -14,7 +14,7 @@ from stages.backbones.weights import load_weights
 from stages.devices import single_core_threads, tensor_cores
 from stages.images.encoding import Encoding
 from stages.images.geometry import Affine
-from stages.images.pixels import Picture, PillowBatch
+from stages.images.pixels import CpuBatch, Picture
 from stages.images.views import EVAL, plan_view
 from stages.models.model import Inference, Model
 
@@ -64,7 +64,7 @@ def evaluation_view(
     pictures: Sequence[Picture], encoding: Encoding, fill: Float[Tensor, "3 1 1"]
 ) -> tuple[Pixels, Affine]:
     """That of each photo, on the device of `fill`, and where in the photo it lies."""
-    photos = PillowBatch(pictures, fill.device)
+    photos = CpuBatch(pictures, fill.device)
     plan = plan_view(EVAL, (), photos.sizes, encoding)
     return photos.render(plan, encoding.size, fill), torch.from_numpy(plan.affine).float()
 

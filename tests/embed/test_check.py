@@ -60,8 +60,8 @@ def test_wrong_tokens_are_neither_committed_nor_kept(embed, spoil, monkeypatch):
 def test_photos_that_are_partly_overwritten_are_caught(embed, monkeypatch):
     def overwritten(loader, *arguments):
         photos = load(loader, *arguments)
-        for image in photos._images:
-            image.paste("white", (0, 0, image.width, 40))
+        for photo in photos._photos:
+            photo[:, :, :40] = 255
         return photos
 
     load = Loader.load

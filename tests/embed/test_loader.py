@@ -1,4 +1,4 @@
-"""A GPU's loader against Pillow. Without a GPU, Triton is interpreted and libjpeg stands in."""
+"""A GPU's loader against the CPU's. Without a GPU, Triton is interpreted and libjpeg stands in."""
 
 import io
 import subprocess
@@ -17,7 +17,7 @@ from stages.devices import choose_device
 from stages.embed import embedder
 from stages.embed.loader import Loader
 from stages.images.keys import content_hash
-from stages.images.pixels import Picture, PillowBatch
+from stages.images.pixels import CpuBatch, Picture
 from stages.images.views import plan_view
 from stages.images.working import size_if_ready
 from tests import tiny
@@ -67,13 +67,13 @@ OTHERS = [
     st.lists(st.tuples(st.integers(1, 90), st.integers(1, 60)), min_size=1, max_size=3),
     st.sampled_from(["centre", "whole"]),
 )
-def test_the_kernel_crops_as_pillow_does(view, shapes, framing):
+def test_the_kernel_crops_as_the_cpu_does(view, shapes, framing):
     rng, shapes = np.random.default_rng(0), np.array(shapes)
     photos = [rng.integers(256, size=(h, w, 3), dtype=np.uint8) for w, h in shapes]
     data = torch.from_numpy(np.concatenate(photos, None)).to(DEVICE)
     places = np.array([[sum(p.size for p in photos[:n]), 3, 1] for n in range(len(photos))])
     pictures = [Picture(Image.fromarray(photo), photo.shape[1::-1]) for photo in photos]
-    batches = packed.PackedBatch(data, places, shapes, shapes), PillowBatch(pictures, DEVICE)
+    batches = packed.PackedBatch(data, places, shapes, shapes), CpuBatch(pictures, DEVICE)
     gaps = levels_apart(
         *batches, view + "_own_colour" * (view != "eval"), tiny.encoding((48, 16), framing)
     )

@@ -9,7 +9,7 @@ from torchvision import transforms
 
 from stages.images.encoding import Size
 from stages.images.geometry import Grid, inside, invert, sample, transform, warp
-from stages.images.pixels import Picture, PillowBatch
+from stages.images.pixels import CpuBatch, Picture
 from stages.images.views import ViewPlan, plan_view, view_names
 from tests import tiny
 
@@ -27,7 +27,7 @@ def plan(view, key, size, framing="whole", banner=0):
 
 
 def render(photos, view_plan):
-    return PillowBatch([Picture.load(photo, tiny.encoding(VIEW)) for photo in photos], CPU).render(
+    return CpuBatch([Picture.load(photo, tiny.encoding(VIEW)) for photo in photos], CPU).render(
         view_plan, VIEW, GREY
     )
 
@@ -84,9 +84,45 @@ def test_the_centre_view_is_the_papers(seed):
         photo
     )
     encoding = tiny.encoding(SIZE, "centre")
-    photos = PillowBatch([Picture.load(photo, encoding)], CPU)
+    photos = CpuBatch([Picture.load(photo, encoding)], CPU)
     found = photos.render(plan_view("eval", "a", photos.sizes, encoding), encoding.size, GREY)
     assert (found[0] - expected).abs().max() < 0.02
+
+
+def levels_from_pillow(photo, view, key, framing, banner=0):
+    crop = plan(view, key, photo.size, framing, banner).crop
+    found = CpuBatch([Picture(photo, photo.size)], CPU).render(ViewPlan(crop), VIEW, GREY)
+    extent, centre = crop[0].diagonal(), crop[0, :, 2]
+    corners = (1 + centre + np.outer([-1, 1], abs(extent))).clip(0, 2) * photo.size / 2
+    (left, top), (right, bottom) = corners.tolist()
+    bicubic = Image.Resampling.BICUBIC
+    narrow = photo.resize((VIEW.width, photo.height), bicubic, (left, 0, right, photo.height))
+    expected = np.array(narrow.resize(VIEW, bicubic, (0, top, VIEW.width, bottom)))
+    return abs(255 * found[0].permute(1, 2, 0).numpy() - expected[:, :: int(np.sign(extent[0]))])
+
+
+def noise(size):
+    return Image.fromarray(
+        np.random.default_rng(0).integers(256, size=(*size[::-1], 3), dtype="u1")
+    )
+
+
+@given(views, keys, st.tuples(*[st.integers(4, 300)] * 2), framings, st.sampled_from([0, 2]))
+def test_a_crop_is_pillows(view, key, size, framing, banner):
+    levels = levels_from_pillow(noise(size), view, key, framing, banner)
+    assert levels.max() < 2.5 and levels.mean() < 0.05
+
+
+def test_so_is_one_that_ends_as_many_pixels_in_as_the_photo_has():
+    for side in range(64, 96):
+        assert levels_from_pillow(noise((side, side)), "eval", "a", "centre").max() < 2.5
+
+
+@pytest.mark.parametrize("size", [(1, 8000), (8000, 1)])
+def test_the_middle_of_a_thread_thin_photo_is_cut_without_enlarging_it_all(size):
+    with torch.profiler.profile(profile_memory=True) as profile:
+        assert levels_from_pillow(noise(size), "eval", "a", "centre").max() < 4
+    assert 0 < max(event.cpu_memory_usage for event in profile.events()) < 10**7
 
 
 def test_augmentation_follows_the_recipe():

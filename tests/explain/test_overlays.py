@@ -8,7 +8,7 @@ from PIL import ExifTags, Image, ImageColor
 from stages.explanations import parts
 from stages.explanations.overlays import FramedPhoto
 from stages.images.geometry import Grid
-from stages.images.pixels import Picture, PillowBatch
+from stages.images.pixels import CpuBatch, Picture
 from stages.images.views import EVAL, plan_view
 from tests import tiny
 
@@ -25,7 +25,7 @@ def red_square(size, framing, orientation):
     photo.save(file, "JPEG", quality=95, exif=exif)
     encoding = tiny.encoding(SIDE, framing)
     picture = Picture.load(file.getvalue(), encoding)
-    batch = PillowBatch([picture], torch.device("cpu"))
+    batch = CpuBatch([picture], torch.device("cpu"))
     plan = plan_view(EVAL, (), batch.sizes, encoding)
     view = batch.render(plan, encoding.size, torch.zeros(3, 1, 1))[0]
     return FramedPhoto(picture, torch.tensor(plan.affine[0]).float(), Grid(SIDE, SIDE)), (
