@@ -89,8 +89,7 @@ def _centre_crop(frames: np.ndarray, view: Size) -> tuple[np.ndarray, np.ndarray
     """The papers' resize and crop, to the pixel."""
     size = np.array(view)
     resized = np.floor(frames[..., None] * np.floor(size / CENTRE_CROP) / frames[:, None]).max(2)
-    corner = np.round((resized - size) / 2)
-    return size / resized, (2 * corner + size) / resized - 1
+    return _window(size, resized, np.round((resized - size) / 2))
 
 
 def _random_crop(
@@ -100,11 +99,18 @@ def _random_crop(
     stretch = WIDEST_ASPECT ** (2 * draws[:, 1] - 1) / aspects
     extent = np.sqrt(np.stack([area * stretch, area / stretch], 1))
     extent /= np.maximum(extent.max(1, keepdims=True), 1)
-    resized = np.array(view) / extent
-    corner = np.floor(draws[:, 2:4] * (resized - view))
-    centre = (2 * corner + view) / resized - 1
+    size = np.array(view)
+    resized = size / extent
+    extent, centre = _window(size, resized, np.floor(draws[:, 2:4] * (resized - size)))
     extent[draws[:, 4] < 0.5, 0] *= -1
     return extent, centre
+
+
+def _window(
+    size: np.ndarray, resized: np.ndarray, corner: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The extent and centre of a view that is cut from a resized frame at this corner."""
+    return size / resized, (2 * corner + size) / resized - 1
 
 
 def _turn(draws: np.ndarray, shape: float) -> np.ndarray:
