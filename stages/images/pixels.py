@@ -21,7 +21,7 @@ from stages.images.working import working_copy
 
 # The most pixels to resize before a view's first. Further in, as in a very thin photo, resizing
 # starts from a nearer pixel, and the view can be up to half of one of its own out of place.
-MAX_WASTED = 8192
+MAX_WASTED = 16_384
 LUMA = (0.299, 0.587, 0.114)
 
 Photo = UInt8[Tensor, "1 3 y x"]
