@@ -34,7 +34,6 @@ class GpuLoader(Loader):
         super().__init__(device)
         self._scratch = Path(self._resources.enter_context(TemporaryDirectory()))
         self._leaves_jpegs, self._decoding = has_jpeg_hardware(device), threading.Lock()
-        self._pool = self._resources.enter_context(decoding_processes(self._n_decoders))
 
     def load(self, paths: Sequence[str], keys: Sequence[str], encoding: Encoding) -> PackedBatch:
         try:
@@ -58,6 +57,9 @@ class GpuLoader(Loader):
         steps = np.where(is_jpeg, 1, 3), np.where(is_jpeg, areas, 1)
         places = np.column_stack([starts, *steps])
         return PackedBatch(upload(data, self._device), places, shapes, sizes)
+
+    def _start_workers(self) -> None:
+        self._pool = self._resources.enter_context(decoding_processes(self._n_decoders))
 
     def _with_decoded(self, data: Bytes, jpegs: list[Bytes]) -> Bytes:
         """On the device: `data`, and then each JPEG's planes.

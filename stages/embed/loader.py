@@ -20,11 +20,7 @@ class Loader:
     def __init__(self, device: torch.device) -> None:
         self._device, self._resources = device, ExitStack()
         self._n_decoders = min(MAX_DECODERS, cpu_count())
-        self._threads = self._resources.enter_context(ThreadPoolExecutor(self._n_decoders))
-        # A CPU has a thread on each core already, and a GPU has only the one.
-        self._croppers = None
-        if device.type != "cpu":
-            self._croppers = self._resources.enter_context(single_core_threads(self._n_decoders))
+        self._start_workers()
 
     def load(self, paths: Sequence[str], keys: Sequence[str], encoding: Encoding) -> PhotoBatch:
         decoded = self._threads.map(decode_photo, paths, keys, repeat(encoding))
@@ -35,3 +31,10 @@ class Loader:
 
     def close(self) -> None:
         self._resources.close()
+
+    def _start_workers(self) -> None:
+        self._threads = self._resources.enter_context(ThreadPoolExecutor(self._n_decoders))
+        # A CPU has a thread on each core already, and a GPU has only the one.
+        self._croppers = None
+        if self._device.type != "cpu":
+            self._croppers = self._resources.enter_context(single_core_threads(self._n_decoders))
