@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections import UserDict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
@@ -88,7 +89,7 @@ def _create(encoding: Encoding, state: dict[str, Any], size: Size) -> Any:
     name = encoding.architecture or encoding.backbone
     options: dict[str, Any] = for_timm(encoding.arguments or {}) | {
         "pretrained": True,
-        "pretrained_cfg_overlay": {"state_dict": state, "custom_load": False},
+        "pretrained_cfg_overlay": {"state_dict": _Uncopied(state), "custom_load": False},
         "num_classes": 0,
     }
     try:
@@ -133,6 +134,13 @@ def _misfits() -> Iterator[tuple[list[str], list[str]]]:
 
         hooks.enter_context(nn.modules.module.register_module_module_registration_hook(watch))
         yield missing, unused
+
+
+class _Uncopied(UserDict[str, Any]):
+    """timm makes a deep copy of a model's settings, which would copy all the weights in them."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> dict[str, Any]:
+        return dict(self)
 
 
 class _NoRandomInit(TorchFunctionMode):

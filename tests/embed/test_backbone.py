@@ -61,6 +61,13 @@ def test_other_transformers_give_only_patch_tokens(name, size, n_patches):
     assert cls.shape == (3, patches.shape[2])
 
 
+def test_building_makes_no_spare_copy_of_the_weights(monkeypatch):
+    copied = []
+    monkeypatch.setattr(torch.Tensor, "__deepcopy__", lambda t, memo: copied.append(t.shape) or t)
+    random_backbone("test_vit3", 64)
+    assert copied == []
+
+
 def test_a_backbone_that_overflows_float16_moves_to_float32():
     state = timm.create_model("test_vit").state_dict()
     state["pos_embed"] *= 1e7
