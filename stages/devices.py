@@ -58,6 +58,14 @@ def own_random_state(device: torch.device) -> AbstractContextManager[None]:
     return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
 
 
+def seed_device(device: torch.device, seed: int) -> None:
+    """And the CPU. `torch.manual_seed` would seed every other device too."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        with current(device):
+            torch.get_device_module(device).manual_seed(seed)
+
+
 def single_core_threads(n_threads: int) -> ThreadPoolExecutor:
     """Threads whose tensor operations each stay on one core, and leave the rest to the others."""
     n_cores = torch.get_num_threads()

@@ -14,7 +14,7 @@ import torch
 from cache.errors import PipelineError
 from stages.console import progress
 from stages.data.features import Features
-from stages.devices import tensor_cores
+from stages.devices import seed_device, tensor_cores
 from stages.fit_head import order
 from stages.fit_head.calibration import calibrate, score
 from stages.fit_head.checkpoint import Checkpoint, History
@@ -82,7 +82,7 @@ def fit(
     checkpoint: Checkpoint | None = None,
 ) -> tuple[Head, History]:
     """Make a head, and train it on the training images of `features`, which the feed holds."""
-    torch.manual_seed(seed)
+    seed_device(feed.device, seed)
     ids, n_classes = features.ids("train"), len(features.classes)
     head = build_head(recipe, Shape(n_classes, features.grid, features.width), task_of(features))
     head.to(feed.device).prepare(features)
@@ -107,7 +107,8 @@ def _train(
     with closing(step), tensor_cores(), progress(title, n_left, "images") as advance:
         for epoch in range(first_epoch, len(schedule.steps)):
             # Seeding each epoch afresh is what lets a resumed run repeat an unbroken one.
-            torch.manual_seed(np.random.SeedSequence([seed, epoch, rank()]).generate_state(1)[0])
+            (epoch_seed,) = np.random.SeedSequence([seed, epoch, rank()]).generate_state(1).tolist()
+            seed_device(feed.device, epoch_seed)
             head.train()
             totals = torch.zeros(1 + len(recipe.loss_weights), device=feed.device)
             for batch in islice(batches, schedule.steps[epoch]):

@@ -38,6 +38,14 @@ def test_the_seed_decides_the_model(tiny_cache):
     assert weights(first) == weights(again) != weights(other)
 
 
+def test_training_on_a_cpu_leaves_the_callers_random_numbers_alone(tiny_cache, monkeypatch):
+    before, gpu_seeds = torch.get_rng_state(), []
+    for name in ("manual_seed", "manual_seed_all"):
+        monkeypatch.setattr(torch.cuda, name, gpu_seeds.append)
+    pipeline.fit_head(tiny_cache, epochs=1, folds=0, device="cpu")
+    assert gpu_seeds == [] and torch.equal(torch.get_rng_state(), before)
+
+
 def test_training_needs_neither_backbone_nor_photos_and_never_sees_the_test_split(
     tmp_path, tiny_cache
 ):
