@@ -41,9 +41,9 @@ class Measures:
         stacked, affine = torch.cat([maps, evidence[..., None]], -1).cpu(), affine.cpu()
         self._add_keypoints(ids, stacked, affine)
         self._add_boxes(ids, stacked[..., -1], affine)
-        for kind in ("mask", "part_mask"):
+        for kind, needed in (("mask", stacked[..., -1:]), ("part_mask", stacked)):
             for at, png in zip(*self._truth.get(kind, ids), strict=True):
-                self._add_mask(kind, png, stacked[at], affine[at])
+                self._add_mask(kind, png, needed[at], affine[at])
         self._tested += self._landmarks(ids, maps.cpu(), affine)
 
     def add_heatmaps(
@@ -104,12 +104,12 @@ class Measures:
         )
         square = stacked.T.unflatten(1, self._grid)
         values = F.interpolate(square[None], fine, mode="bilinear")[0].flatten(1).T
-        true, values = true[true != IGNORE], values[true != IGNORE]
+        is_known = true != IGNORE
         if kind == "part_mask":
-            self._tabulate(kind, true, values[:, :-1])
+            self._tabulate(kind, true[is_known], values[is_known, :-1])
         if kind == "mask" or "mask" not in self._truth.kinds:
-            foreground = values[:, -1] > IN_EVIDENCE
-            self._count("foreground_iou", foreground & (true > 0), foreground | (true > 0))
+            found, marked = is_known & (values[:, -1] > IN_EVIDENCE), is_known & (true > 0)
+            self._count("foreground_iou", found & marked, found | marked)
 
     def _landmarks(
         self, ids: np.ndarray, maps: Maps, affine: Affine

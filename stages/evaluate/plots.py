@@ -112,9 +112,12 @@ def training_curves(curves: Path) -> Figure:
     terms = list(table.dtype.names or ())[1:]
     n_columns = min(4, len(terms))
     n_rows = -(-len(terms) // n_columns)
-    figure = Figure((3 * n_columns, 2.4 * n_rows), layout="constrained")
-    for place, term in enumerate(terms, 1):
-        axes = figure.add_subplot(n_rows, n_columns, place, title=term, xlabel="epoch")
+    figure = Figure((3 * n_columns, 2.4 * n_rows))  # A layout engine would draw it all twice.
+    for place, term in enumerate(terms):
+        row, column = divmod(place, n_columns)
+        corner = (column + 0.22) / n_columns, 1 - (row + 0.79) / n_rows
+        box = (*corner, 0.73 / n_columns, 0.65 / n_rows)
+        axes = figure.add_axes(box, title=term, xlabel="epoch")
         axes.plot(table["epoch"], table[term], marker="." if len(table) < 20 else None)
     return figure
 
