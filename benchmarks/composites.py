@@ -1,15 +1,18 @@
 """Make data sets of several photos to a frame, each as a table with its photos beside it.
 
     python -m benchmarks.composites sheets TILES/labels.csv OUT
+    python -m benchmarks.composites more-sheets TILES/labels.csv OUT
     python -m benchmarks.composites mosaics FOOD-101 OUT
 
 A sheet is 4 by 4 magnetic tiles of 224 px, of which one is defective or none, with its mask. Embed
-it with `--size 896`. A mosaic is four dishes, and has each one's label.
+it with `--size 896`. `sheets` uses 80 of the defective training tiles, and `more-sheets` all 306,
+with the same test sheets. A mosaic is four dishes, and has each one's label.
 """
 
 import csv
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -31,9 +34,11 @@ def tiled(pictures: list[Image.Image], n_across: int) -> Image.Image:
     return frame
 
 
-def sheets(source: Path, rng: np.random.Generator) -> Iterator[Composite]:
+def sheets(
+    source: Path, rng: np.random.Generator, counts: dict[str, int] = SHEETS
+) -> Iterator[Composite]:
     dataset = load_dataset(str(source), None, source, ReadOptions())
-    for split, count in SHEETS.items():
+    for split, count in counts.items():
         photos = [photo for photo in dataset.photos if photo.split == split]
         clean = [photo for photo in photos if photo.label == CLEAN]
         defective = rng.permutation([photo for photo in photos if photo.annotations])
@@ -50,6 +55,11 @@ def sheets(source: Path, rng: np.random.Generator) -> Iterator[Composite]:
             yield split, label, tiled(pictures, 4), tiled(masks, 4) if number % 2 else None
 
 
+def more_sheets(source: Path, rng: np.random.Generator) -> Iterator[Composite]:
+    yield from sheets(source, deepcopy(rng), {"train": 2 * 306})
+    yield from (sheet for sheet in sheets(source, rng) if sheet[0] == "test")
+
+
 def mosaics(source: Path, rng: np.random.Generator) -> Iterator[Composite]:
     dataset = load_dataset("food101", source, source, ReadOptions())
     for split, count in MOSAICS.items():
@@ -59,12 +69,18 @@ def mosaics(source: Path, rng: np.random.Generator) -> Iterator[Composite]:
             yield split, ";".join(sorted({photo.label for photo in four})), tiled(pictures, 2), None
 
 
+KINDS: dict[str, Callable[[Path, np.random.Generator], Iterator[Composite]]] = {
+    "sheets": sheets,
+    "more-sheets": more_sheets,
+    "mosaics": mosaics,
+}
+
 if __name__ == "__main__":
-    if len(sys.argv) != 4 or sys.argv[1] not in ("sheets", "mosaics"):
+    if len(sys.argv) != 4 or sys.argv[1] not in KINDS:
         sys.exit(__doc__)
     source, out = map(Path, sys.argv[2:])
     out.mkdir(parents=True)
-    made = {"sheets": sheets, "mosaics": mosaics}[sys.argv[1]](source, np.random.default_rng(0))
+    made = KINDS[sys.argv[1]](source, np.random.default_rng(0))
     with (out / "labels.csv").open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(["path", "label", "split", "mask"])
