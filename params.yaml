@@ -20,7 +20,7 @@ embed:
   tile: null  # The side of the pieces in which the backbone sees a view; 0 for none.
   ignore: null  # A picture that is white where every photo is to be hidden.
   within: null  # A run, outside whose evidence the backbone is to see nothing.
-  views: null  # Augmented views of each training photo. By default 1, or 0 from 1,200 photos.
+  views: null  # Augmented views of each training photo. By default 1, or 0 from 1,200 photos or tiles.
   turned_views: null  # Further views that are rotated and scaled.
   flip: null  # Mirror half of the augmented views.
   recolour: null  # Change the colours of augmented views.

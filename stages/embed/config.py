@@ -45,7 +45,8 @@ class EmbedConfig:
     )
     views: int | None = setting(
         None,
-        f"Augmented views of each training photo. By default 1, or 0 from {MANY_PHOTOS:,} photos.",
+        "Augmented views of each training photo. "
+        f"By default 1, or 0 from {MANY_PHOTOS:,} photos or tiles.",
         min=0,
         max=64,
     )

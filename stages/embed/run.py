@@ -14,6 +14,7 @@ from cache.plan import Plan, Want, make_plan
 from cache.reuse import copy_held_views
 from cache.store import Store, open_store
 from cache.writer import Writer, writing
+from stages.backbones.tiles import tile_size
 from stages.console import note
 from stages.data.catalogue import catalogue, contents
 from stages.data.catalogue.splits import SPLITS, UNLABELLED
@@ -148,7 +149,9 @@ def _wants(
     n_views = config.views
     if n_views is None:  # A cache that has grown keeps its augmented view.
         had_one = last and any(view.startswith(SEED) for view in last.views.get("train", ()))
-        n_views = int(had_one or len(keys["train"]) < MANY_PHOTOS)
+        encoding = Encoding.from_json(writer.header.identity)
+        tiles_each = math.prod(encoding.size) / math.prod(tile_size(encoding))
+        n_views = int(had_one or len(keys["train"]) * tiles_each < MANY_PHOTOS)
     views = view_names(n_views, config.turned_views, config.flip, config.recolour)
     return [
         Want("train", keys["train"], views),

@@ -59,6 +59,13 @@ def test_a_long_side_is_tiled_unless_that_is_turned_off(tmp_path, tiny_settings)
         pipeline.embed(photos, **settings, tile=100)
 
 
+@pytest.mark.parametrize(("tile", "views"), [(0, ["eval", "seed0"]), (32, ["eval"])])
+def test_many_tiles_need_no_augmented_view(tiny_photos, tiny_settings, monkeypatch, tile, views):
+    monkeypatch.setattr("stages.embed.run.MANY_PHOTOS", 48 * 4)
+    cache = pipeline.embed(tiny_photos, **tiny_settings | {"size": 64, "tile": tile, "probes": 0})
+    assert Features(cache).training_views == views
+
+
 @pytest.mark.parametrize(
     ("photo", "view", "tile", "kept"),
     [
