@@ -11,7 +11,7 @@ with the same test sheets. A mosaic is four dishes, and has each one's label.
 
 import csv
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from pathlib import Path
 
@@ -35,14 +35,15 @@ def tiled(pictures: list[Image.Image], n_across: int) -> Image.Image:
 
 
 def sheets(
-    source: Path, rng: np.random.Generator, counts: dict[str, int] = SHEETS
+    source: Path, rng: np.random.Generator, counts: Mapping[str, int | None] = SHEETS
 ) -> Iterator[Composite]:
+    """With no count, there is a sheet for every defective tile, and as many clean sheets."""
     dataset = load_dataset(str(source), None, source, ReadOptions())
     for split, count in counts.items():
         photos = [photo for photo in dataset.photos if photo.split == split]
         clean = [photo for photo in photos if photo.label == CLEAN]
         defective = rng.permutation([photo for photo in photos if photo.annotations])
-        for number in range(count):
+        for number in range(count or 2 * len(defective)):
             chosen: list[Photo] = list(rng.choice(clean, 16, replace=False))
             masks, label = [Image.new("L", (SIDE, SIDE))] * 16, "clean"
             if number % 2:
@@ -56,7 +57,7 @@ def sheets(
 
 
 def more_sheets(source: Path, rng: np.random.Generator) -> Iterator[Composite]:
-    yield from sheets(source, deepcopy(rng), {"train": 2 * 306})
+    yield from sheets(source, deepcopy(rng), {"train": None})
     yield from (sheet for sheet in sheets(source, rng) if sheet[0] == "test")
 
 

@@ -55,7 +55,7 @@ def current(device: torch.device) -> AbstractContextManager[object]:
 
 def own_random_state(device: torch.device) -> AbstractContextManager[None]:
     """Seeding within this block leaves the caller's random numbers as they were."""
-    return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
+    return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
 
 
 def seed_device(device: torch.device, seed: int) -> None:

@@ -76,7 +76,7 @@ def embed(
         if last and previous:
             _check_same_photos(store, dataset, last, listed.images, previous)
         settled = previous if last and last.about["probes"] == config.probes else None
-        wants = _wants(config, listed.images, writer, last, settled)
+        wants = _wants(config, encoding, listed.images, writer, last, settled)
         plan = make_plan(wants, writer.inventory, writer.header.rows_per_chunk)
         grid = last and last.about.get("grid")
         rest = copy_held_views(plan, writer)
@@ -136,6 +136,7 @@ def _check_same_photos(
 
 def _wants(
     config: EmbedConfig,
+    encoding: Encoding,
     images: pa.Table,
     writer: Writer,
     last: Manifest | None,
@@ -149,7 +150,6 @@ def _wants(
     n_views = config.views
     if n_views is None:  # A cache that has grown keeps its augmented view.
         had_one = last and any(view.startswith(SEED) for view in last.views.get("train", ()))
-        encoding = Encoding.from_json(writer.header.identity)
         tiles_each = math.prod(encoding.size) / math.prod(tile_size(encoding))
         n_views = int(had_one or len(keys["train"]) * tiles_each < MANY_PHOTOS)
     views = view_names(n_views, config.turned_views, config.flip, config.recolour)
