@@ -1,6 +1,7 @@
 """What can be known of the GPU path without a GPU."""
 
 import gc
+import math
 import os
 import weakref
 from contextlib import ExitStack
@@ -22,11 +23,13 @@ from stages.embed.probes import probe
 from stages.fit_head import processes, step
 from stages.images.pixels import CpuBatch, Picture
 from stages.images.views import plan_view
+from stages.models.heads import decoder
 from stages.models.tasks import TASKS
 from tests import tiny
 from tests.heads.build import RECIPES, VARIANTS, build
 
 CPU, GPU, INT4 = torch.device("cpu"), torch.device("cuda", 0), QUANTISERS["int4"]
+GRID, SAMPLING = (8, 8), ("comfe", "patches")  # In training, that head reads only some of these.
 aten = torch.ops.aten
 
 every_head = pytest.mark.parametrize(
@@ -35,7 +38,7 @@ every_head = pytest.mark.parametrize(
 
 
 def random_batch():
-    tokens = torch.randn(8, 16, 32)
+    tokens = torch.randn(8, math.prod(GRID), 32)
     return INT4.encode(tokens) | {
         "cls": tokens[:, 0].half(),
         "affine": torch.eye(2, 3).repeat(8, 1, 1),
@@ -43,10 +46,10 @@ def random_batch():
     }
 
 
-def losses_of_steps(key, device, n_images=0):
-    """Train without noise, on a new batch at each step."""
+def losses_of_steps(key, device, n_images=0, has_noise=False):
+    """Train on a new batch at each step."""
     torch.manual_seed(0)
-    head = build(key, 5, (4, 4), 32).to(device).eval()
+    head = build(key, 5, GRID, 32).to(device).train(has_noise)
     run = step.Step(head, INT4, device, n_images)
     batches = ({name: a.to(device) for name, a in random_batch().items()} for _ in range(8))
     return [run(batch, 1e-4 * number)[0].item() for number, batch in enumerate(batches)]
@@ -81,7 +84,7 @@ def test_hazards_are_seen():
 
 @every_head
 def test_a_head_never_waits_for_the_device_and_needs_no_float64(key, task):
-    head, batch = build(key, 5, (4, 4), 32, task, all_terms=True), random_batch()
+    head, batch = build(key, 5, GRID, 32, task, all_terms=True), random_batch()
     with Hazards() as hazards:
         step.Step(head, INT4, CPU, 0)(batch, 1e-3)
         head.eval()(INT4.decode(batch, torch.float32), batch["cls"].float())
@@ -100,7 +103,7 @@ def fake_on_gpu(module):
 
 @every_head
 def test_a_head_keeps_every_tensor_on_its_device(key, task):
-    head, batch = build(key, 5, (4, 4), 32, task, all_terms=True), random_batch()
+    head, batch = build(key, 5, GRID, 32, task, all_terms=True), random_batch()
     with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
         batch = {name: array.to(GPU) for name, array in batch.items()}
         losses = step.losses(fake_on_gpu(head), INT4, torch.float32, batch)
@@ -147,11 +150,14 @@ def compile_with(monkeypatch, **options):
     monkeypatch.setattr(torch, "compile", lambda f, **given: compile(f, **given, **options))
 
 
-@pytest.mark.parametrize("key", VARIANTS, ids=str)
-def test_a_step_compiles_to_one_graph(key, monkeypatch, capsys):
-    expected = losses_of_steps(key, CPU)
+@pytest.mark.parametrize(
+    ("key", "has_noise"), [*((key, False) for key in VARIANTS), (SAMPLING, True)], ids=str
+)
+def test_a_step_compiles_to_one_graph(key, has_noise, monkeypatch, capsys):
+    monkeypatch.setattr(decoder, "dropout", torch.nn.functional.dropout)  # As on a GPU.
+    expected = losses_of_steps(key, CPU, 0, has_noise)
     compile_with(monkeypatch, backend="eager", fullgraph=True)
-    assert losses_of_steps(key, CPU, 10**12) == pytest.approx(expected, rel=1e-3)
+    assert losses_of_steps(key, CPU, 10**12, has_noise) == pytest.approx(expected, rel=1e-3)
     assert "failed" not in capsys.readouterr().err
 
 

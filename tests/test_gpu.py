@@ -13,7 +13,7 @@ from stages.data.features import Features
 from stages.devices import Graphed, upload
 from stages.fit_head import feed, order, step
 from tests.heads.build import VARIANTS
-from tests.test_devices import CPU, GPU, losses_of_steps
+from tests.test_devices import CPU, GPU, SAMPLING, losses_of_steps
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -41,6 +41,13 @@ def test_a_captured_step_equals_an_eager_one(key, n_images, monkeypatch, capsys)
     assert "failed" not in capsys.readouterr().err
     monkeypatch.setattr(step, "EAGER_STEPS", 100)
     assert captured == pytest.approx(losses_of_steps(key, GPU), rel=0.03)
+
+
+def test_a_captured_step_draws_the_patches_that_an_eager_one_does(monkeypatch, capsys):
+    captured = losses_of_steps(SAMPLING, GPU, has_noise=True)
+    assert "failed" not in capsys.readouterr().err
+    monkeypatch.setattr(step, "EAGER_STEPS", 100)
+    assert captured == pytest.approx(losses_of_steps(SAMPLING, GPU, has_noise=True), rel=0.03)
 
 
 def test_a_capture_that_fails_goes_on_eagerly_and_spoils_no_later_one(capsys):

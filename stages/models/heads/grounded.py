@@ -17,6 +17,7 @@ from stages.models.heads.decoder import FoldedLayer
 from stages.models.heads.grounded_recipe import GROUNDED, PATCH_TERMS, GroundedComFeRecipe, to_suit
 from stages.models.heads.patches import PatchScorer, PatchScores
 from stages.models.heads.prototypes import Components, PrototypeHead
+from stages.models.heads.sample import PatchSample
 from stages.models.losses import Terms
 from stages.models.priors import Priors, peak_region
 from stages.models.tasks import Targets, Task
@@ -187,7 +188,7 @@ class Grounded(PrototypeHead):
         else:
             evidence = self.priors.logit(tokens).sigmoid()
         prior = self.priors.share_out(tokens, evidence)
-        components = self._components(tokens, prior)
+        components = self._components(tokens, prior, scores.sample)
         rest = (1 - evidence[..., None]).expand(
             -1, -1, self.recipe.backgrounds
         ) / self.recipe.backgrounds
@@ -205,7 +206,9 @@ class Grounded(PrototypeHead):
             prior = F.logsigmoid(self.priors.logit(tokens))
         if self.recipe.evidence == "subject":
             prior = prior.clamp_min(-OFF_SUBJECT)
-        return self.scorer(tokens, prior, distances)
+        return self.scorer(
+            tokens, prior, distances, from_sample=self.training and self.recipe.clean
+        )
 
     def _support(self, scores: PatchScores) -> Float[Tensor, "batch class patch"]:
         """Without clean photos, only what sets a class apart from the others counts."""
@@ -224,10 +227,17 @@ class Grounded(PrototypeHead):
         chosen = best.maximum(self.task.choose(self.task.activate(pooled)).float())
         return (peak_region(self._support(scores)) * chosen[..., None]).amax(1)
 
-    def _components(self, tokens: Tokens, prior: Float[Tensor, "batch patch part"]) -> Components:
+    def _components(
+        self,
+        tokens: Tokens,
+        prior: Float[Tensor, "batch patch part"],
+        sample: PatchSample | None = None,
+    ) -> Components:
         evidence = prior.sum(-1)[:, None]
         rest = (1 - evidence).clamp_min(0).expand(-1, self.recipe.backgrounds, -1)
         allowed = torch.cat([evidence.expand(-1, self.recipe.parts, -1), rest], 1)
+        if sample:
+            tokens, allowed = sample.take(tokens), sample.total(allowed)
         queries = self.decode(tokens, bias=(allowed + FAINTEST).log().to(tokens.dtype))[-1]
         return F.normalize((queries + self.project(queries)).float(), dim=-1)[:, None]
 

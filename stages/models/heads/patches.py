@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from stages.data.features import Features
 from stages.models.clean import MAX_TOKENS, Distance, Tokens
+from stages.models.heads.sample import PatchSample
 
 HIDDEN = 128
 CENTRING = 0.75  # How much of a photo's mean token is taken off. Tokens carry their context.
@@ -22,6 +23,7 @@ DISTANCE_GAIN = 4.0  # Logits for each unit of log squared distance.
 class PatchScores(NamedTuple):
     logits: Float[Tensor, "batch class patch"]
     prior: Float[Tensor, "batch patch"]  # The part of them that is not learnt.
+    sample: PatchSample | None  # The patches that were read, if not all were.
 
     def pooled(self) -> Float[Tensor, "batch class"]:
         """A soft maximum: the logarithm of the mean of the exponentials."""
@@ -61,14 +63,9 @@ class PatchScorer(nn.Module):
         tokens: Tokens,
         prior: Float[Tensor, "batch patch"],
         distances: Float[Tensor, "batch patch"] | None = None,
+        from_sample: bool = False,
     ) -> PatchScores:
         """`distances` spares computing them, if they are known."""
-        # Standardising and dropout act on each photo's copy of the weights, not on its many tokens.
-        weights = (self.hidden.weight / self.std).T.contiguous()[None]
-        if self.training:
-            weights = weights * F.dropout(
-                torch.ones_like(tokens[:, :1].mT, dtype=torch.float32), DROPOUT
-            )
         centre = self.mean
         if self.distance:
             context = tokens.sum(1, keepdim=True).float() / tokens.shape[1] - self.mean
@@ -77,6 +74,10 @@ class PatchScorer(nn.Module):
             )
             distances = self.distance(tokens) if distances is None else distances
             prior = prior + DISTANCE_GAIN * (distances - distances.mean(1, keepdim=True))
-        shift = self.hidden.bias - centre.view(-1, 1, len(self.mean)) @ weights
-        hidden = (tokens @ weights.to(tokens.dtype) + shift.to(tokens.dtype)).relu_()
-        return PatchScores(self.classify(hidden).mT.float() + prior[:, None], prior)
+        sample = PatchSample(prior) if from_sample else None
+        read = sample.take(tokens) if sample else tokens
+        scale = F.dropout(1 / self.std.expand_as(read[:, :1]), DROPOUT, self.training)
+        standard = torch.addcmul((-centre * scale).to(read.dtype), read, scale.to(read.dtype))
+        learnt = self.classify(self.hidden(standard).relu()).mT.float()
+        learnt = sample.spread(learnt) if sample else learnt
+        return PatchScores(learnt + prior[:, None], prior, sample)
