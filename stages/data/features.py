@@ -28,12 +28,14 @@ from stages.images.views import EVAL
 SOURCE = f"{EXTRAS}/source.json"
 TOKENS_PER_PIECE = {"cpu": 2**14, "mps": 2**16, "cuda": 2**18}
 
+Tokens = Float[Tensor, "batch patch width"]
+
 
 @dataclass(frozen=True)
 class Views:
     """A batch of views, dequantised."""
 
-    tokens: Float[Tensor, "batch patch width"]
+    tokens: Tokens
     cls: Float[Tensor, "batch width"]
     affine: Float[Tensor, "batch 2 3"]
     constants: Tensor | None = None  # What a head asked to have computed only once.

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stages.data.features import Features, places_in_class
+from stages.data.features import Features, Tokens, places_in_class
 from stages.models.metrics import auroc
 
 SHRINKAGE = 0.3  # Of the mean variance, added along every direction.
@@ -22,7 +22,6 @@ PEAK_PATCHES = 4
 SIGNIFICANCE = 0.025  # The chance of finding a clean class where there is none.
 PLAIN = 0.97  # An AUROC: nearly every pair of photos agrees.
 
-Tokens = Float[Tensor, "batch patch width"]
 Distances = Float[Tensor, "batch patch"]
 
 

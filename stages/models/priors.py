@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from cache.errors import PipelineError
 from stages.backbones import gate
-from stages.data.features import Features
+from stages.data.features import Features, Tokens
 from stages.data.truth import Truth
 from stages.images.geometry import Grid
 from stages.images.views import EVAL, SEED
@@ -31,8 +31,6 @@ CENTRING = 0.85  # How much of an image's mean is taken off, so that parts are n
 SHARE_PENALTY = 0.15  # On the summed loss, so it counts for less as there are more masks.
 SHARE_SHIFT = 0.25  # A logit. Overlap with a mask is greatest at a probability just under a half.
 EDGE = 0.1  # How gradually the region around a peak ends, as a share of the peak's height.
-
-Tokens = Float[Tensor, "batch patch width"]
 
 
 class Priors(nn.Module):

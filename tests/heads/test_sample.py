@@ -8,17 +8,13 @@ from stages.models.heads.sample import PatchSample
 from tests.heads.build import build
 
 
-def places(sample, n_views, n_patches):
-    return sample.take(torch.arange(n_patches).expand(n_views, -1)[..., None])[..., 0]
-
-
 @given(st.integers(1, 700), st.integers(0, 2**16))
 @example(256, 0)
 def test_each_patch_has_one_stand_in_of_about_its_own_rank(n_patches, seed):
     torch.manual_seed(seed)
     ranks = torch.stack([torch.randperm(n_patches) for _ in range(3)])
-    sample = PatchSample(-ranks.float())
-    read = ranks.gather(1, places(sample, 3, n_patches))
+    sample = PatchSample(ranks[..., None], -ranks.float())
+    read = sample.tokens[..., 0]
     stand_ins = sample.spread(read[:, None])[:, 0]
     assert (stand_ins - ranks).abs().max() < 8
     assert (stand_ins == ranks)[ranks < max(32, n_patches // 4)].all()
@@ -30,8 +26,8 @@ def test_each_patch_has_one_stand_in_of_about_its_own_rank(n_patches, seed):
 def test_a_sum_over_stand_ins_is_right_on_average():
     torch.manual_seed(0)
     priority, values = torch.randn(256), torch.randn(256).exp()
-    sample = PatchSample(priority.expand(4000, -1))
-    sums = sample.spread(values[places(sample, 4000, 256)][:, None]).sum(2)
+    sample = PatchSample(values[:, None].expand(4000, -1, -1), priority.expand(4000, -1))
+    sums = sample.spread(sample.tokens.mT).sum(2)
     assert sums.std() > 0.05 * values.sum()
     assert sums.mean().item() == pytest.approx(values.sum().item(), rel=0.01)
 

@@ -10,15 +10,13 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stages.data.features import Features, Views
+from stages.data.features import Features, Tokens, Views
 from stages.images.geometry import Grid
 from stages.models.losses import Terms
 from stages.models.recipe import Recipe
 from stages.models.tasks import Targets, Task
 
 IN_EVIDENCE = 0.5  # A place is foreground where its evidence is above this.
-
-Tokens = Float[Tensor, "batch patch width"]
 
 
 class Shape(NamedTuple):

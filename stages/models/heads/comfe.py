@@ -8,10 +8,10 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stages.data.features import Views
+from stages.data.features import Tokens, Views
 from stages.models import losses
 from stages.models.heads import register
-from stages.models.heads.base import HeadOutput, Shape, Tokens, full_precision
+from stages.models.heads.base import HeadOutput, Shape, full_precision
 from stages.models.heads.prototypes import Components, PrototypeHead, PrototypeRecipe
 from stages.models.losses import Terms
 from stages.models.tasks import Targets, Task

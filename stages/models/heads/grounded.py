@@ -8,11 +8,11 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stages.data.features import Features, Views
+from stages.data.features import Features, Tokens, Views
 from stages.models import losses
 from stages.models.grounding import WITHOUT_PRIOR, check_grounds, clean_ids, ground
 from stages.models.heads import register
-from stages.models.heads.base import HeadOutput, Shape, Tokens, full_precision
+from stages.models.heads.base import HeadOutput, Shape, full_precision
 from stages.models.heads.decoder import FoldedLayer
 from stages.models.heads.grounded_recipe import GROUNDED, PATCH_TERMS, GroundedComFeRecipe, to_suit
 from stages.models.heads.patches import PatchScorer, PatchScores
@@ -237,7 +237,7 @@ class Grounded(PrototypeHead):
         rest = (1 - evidence).clamp_min(0).expand(-1, self.recipe.backgrounds, -1)
         allowed = torch.cat([evidence.expand(-1, self.recipe.parts, -1), rest], 1)
         if sample:
-            tokens, allowed = sample.take(tokens), sample.total(allowed)
+            tokens, allowed = sample.tokens, sample.total(allowed)
         queries = self.decode(tokens, bias=(allowed + FAINTEST).log().to(tokens.dtype))[-1]
         return F.normalize((queries + self.project(queries)).float(), dim=-1)[:, None]
 

@@ -4,9 +4,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from stages.data.features import Views
+from stages.data.features import Tokens, Views
 from stages.models.heads import register
-from stages.models.heads.base import Head, HeadOutput, Shape, Tokens, full_precision
+from stages.models.heads.base import Head, HeadOutput, Shape, full_precision
 from stages.models.losses import Terms
 from stages.models.recipe import Recipe
 from stages.models.tasks import Targets, Task

@@ -9,8 +9,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stages.data.features import Features
-from stages.models.clean import MAX_TOKENS, Distance, Tokens
+from stages.data.features import Features, Tokens
+from stages.models.clean import MAX_TOKENS, Distance
 from stages.models.heads.sample import PatchSample
 
 HIDDEN = 128
@@ -74,10 +74,10 @@ class PatchScorer(nn.Module):
             )
             distances = self.distance(tokens) if distances is None else distances
             prior = prior + DISTANCE_GAIN * (distances - distances.mean(1, keepdim=True))
-        sample = PatchSample(prior) if from_sample else None
-        read = sample.take(tokens) if sample else tokens
+        sample = PatchSample(tokens, prior) if from_sample else None
+        read = sample.tokens if sample else tokens
         scale = F.dropout(1 / self.std.expand_as(read[:, :1]), DROPOUT, self.training)
         standard = torch.addcmul((-centre * scale).to(read.dtype), read, scale.to(read.dtype))
-        learnt = self.classify(self.hidden(standard).relu()).mT.float()
+        learnt = self.classify(self.hidden(standard).relu_()).mT.float()
         learnt = sample.spread(learnt) if sample else learnt
         return PatchScores(learnt + prior[:, None], prior, sample)

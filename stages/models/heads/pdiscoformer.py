@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cache.errors import PipelineError
-from stages.data.features import Features, Views
+from stages.data.features import Features, Tokens, Views
 from stages.models import losses
 from stages.models.grounding import GroundedRecipe, check_grounds, ground
 from stages.models.heads import register
-from stages.models.heads.base import Head, HeadOutput, Shape, Tokens, full_precision
+from stages.models.heads.base import Head, HeadOutput, Shape, full_precision
 from stages.models.losses import Terms
 from stages.models.priors import PRIOR_TERMS, Priors
 from stages.models.tasks import Targets, Task

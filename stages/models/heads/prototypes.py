@@ -7,7 +7,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stages.models.heads.base import Head, Shape, Tokens
+from stages.data.features import Tokens
+from stages.models.heads.base import Head, Shape
 from stages.models.heads.decoder import FoldedLayer
 from stages.models.recipe import Recipe
 from stages.models.tasks import Task

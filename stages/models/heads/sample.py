@@ -4,7 +4,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from stages.models.heads.base import Tokens
+from stages.data.features import Tokens
 
 KEPT_SHARE, MIN_KEPT = 1 / 4, 32
 RUN = 8  # Of a default view's 256 patches, this leaves 64 kept and 24 drawn.
@@ -16,20 +16,17 @@ class PatchSample:
     The rest are cut into runs of neighbouring ranks. One is drawn from each, to stand in for it.
     """
 
-    def __init__(self, priority: Float[Tensor, "batch patch"]) -> None:
+    tokens: Float[Tensor, "batch sample width"]
+
+    def __init__(self, tokens: Tokens, priority: Float[Tensor, "batch patch"]) -> None:
         (n_views, n_patches), device = priority.shape, priority.device
         self._n_runs = max(0, n_patches - max(MIN_KEPT, int(KEPT_SHARE * n_patches))) // RUN
         self._n_kept = n_patches - RUN * self._n_runs
         self._ranked = priority.argsort(1, descending=True)
         kept, runs = self._kept_and_runs(self._ranked)
         drawn = runs.gather(2, torch.randint(RUN, (n_views, self._n_runs, 1), device=device))
-        self._places = (
-            torch.arange(n_views, device=device)[:, None],
-            torch.cat([kept, drawn[..., 0]], 1),
-        )
-
-    def take(self, tokens: Tokens) -> Float[Tensor, "batch sample width"]:
-        return tokens[self._places]
+        places = torch.cat([kept, drawn[..., 0]], 1)
+        self.tokens = tokens[torch.arange(n_views, device=device)[:, None], places]
 
     def spread(self, values: Float[Tensor, "batch row sample"]) -> Float[Tensor, "batch row patch"]:
         """Give each patch the value of its stand-in."""
