@@ -113,7 +113,7 @@ class Priors(nn.Module):
             self.directions[1:] = part_centres.fit_centres(shapes, evidence, self.grid, n_parts)
 
     def _fit_to_masks(self, features: Features, limit: int) -> Tokens:
-        """Return the tokens of the marked photos. A few are fitted in an augmented view too.
+        """Return the tokens of the marked photos. A few are fitted in augmented views too.
 
         Some clean photos join them, as all background.
         """
@@ -123,9 +123,8 @@ class Priors(nn.Module):
             marked_ids(features, recipe.clean_class, min(recipe.masks, limit)),
             Truth(features.annotations),
         )
-        device, views = self.bias.device, [EVAL]
-        if 2 * len(ids) <= limit:
-            views += [view for view in features.training_views if view.startswith(SEED)][:1]
+        augmented = [view for view in features.training_views if view.startswith(SEED)]
+        device, views = self.bias.device, [EVAL, *augmented][: limit // len(ids)]
         pieces, regions = [], []
         for view in views:
             for some, seen in features.views(ids, device, view):

@@ -15,6 +15,7 @@ from PIL import ImageOps
 import pipeline
 from cache.format import checksum
 from stages.audit import advice
+from stages.backbones import cpu
 from stages.backbones.backbone import Backbone
 from stages.data.datasets import demo
 from stages.data.datasets.demo import bird, scenery
@@ -36,7 +37,12 @@ def marks_in_every_corner(index, size):
 @pytest.fixture(scope="module", autouse=True)
 def each_view_embedded_once():
     """The audits repeat many of each other's edits, and all have the same backbone."""
-    known, embed = {}, Backbone.embed
+    known, embed, compiled, compile_blocks = {}, Backbone.embed, {}, cpu._compiled_blocks
+
+    def compiling_once(model, *options):
+        if options not in compiled:
+            compiled[options] = compile_blocks(model, *options)
+        return compiled[options]
 
     def remembering(backbone, pixels, plainly=False):
         keys = [(plainly, checksum(view.cpu().numpy().tobytes())) for view in pixels]
@@ -47,6 +53,7 @@ def each_view_embedded_once():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Backbone, "embed", remembering)
+        patch.setattr(cpu, "_compiled_blocks", compiling_once)
         yield
 
 

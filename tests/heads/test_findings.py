@@ -14,7 +14,7 @@ from PIL import Image
 import pipeline
 from stages.data.datasets.demo.plates import KINDS, draw_plate
 from stages.data.features import Features
-from stages.models import clean
+from stages.models import clean, priors
 
 NAMES = dict(zip(KINDS, "dcab", strict=True))  # No name hints at the clean class.
 
@@ -89,7 +89,8 @@ def test_users_masks_are_used_unasked_and_a_named_clean_class_overrides(plates):
         pipeline.fit_head(plates, clean_class="sound")
 
 
-def test_findings_far_smaller_than_a_patch_get_a_size_that_shows_them(tiny_settings, capsys):
+def write_wide_plates():
+    """Six training photos and two test photos, each with one small mask."""
     lines, mask = ["path,label,split,mask"], np.zeros((300, 600), np.uint8)
     mask[100:130, 200:230] = 255
     Image.fromarray(mask).save("mask.png")
@@ -98,8 +99,27 @@ def test_findings_far_smaller_than_a_patch_get_a_size_that_shows_them(tiny_setti
         lines.append(f"{number}.png,{kind},{'test' if number > 5 else 'train'},mask.png")
     Path("wide.csv").write_text("\n".join(lines))
 
+
+@pytest.mark.parametrize(("room", "n_fitted"), [(100, 4 * 4), (11, 4 * 2)])
+def test_a_few_masks_are_fitted_in_as_many_views_as_there_is_room_for(
+    tiny_settings, monkeypatch, room, n_fitted
+):
+    write_wide_plates()
+    cache = pipeline.embed("wide.csv", **tiny_settings, views=3)
+    fitted, fit = [], priors._fit_shares
+    monkeypatch.setattr(priors, "MAX_TOKENS", room * Features(cache).grid.n_patches)
+    monkeypatch.setattr(priors, "_fit_shares", lambda *given: fitted.append(given) or fit(*given))
+    pipeline.fit_head(cache, masks=4, clean=False, epochs=1, folds=0, holdout=0)
+    ((tokens, _),) = fitted
+    assert len(tokens) == len(tokens.unique(dim=0)) == n_fitted
+
+
+def test_findings_far_smaller_than_a_patch_get_a_size_that_shows_them(tiny_settings, capsys):
+    write_wide_plates()
+
     def advice(**settings):
-        pipeline.fit_head(pipeline.embed("wide.csv", **tiny_settings | settings), head="linear")
+        cache = pipeline.embed("wide.csv", **tiny_settings | settings)
+        pipeline.fit_head(cache, head="linear", epochs=1, folds=0)
         return re.findall(r"Embed with --size (\w+)", capsys.readouterr().err)
 
     assert advice() == ["320x160"]  # 30 px become one patch of 16.
