@@ -21,22 +21,27 @@ def evidence_logit(
     direction: Float[Tensor, " width"],
     surround: Float[Tensor, " width"] | None,
     bias: Float[Tensor, ""],
+    peak_share: Float[Tensor, ""] | None = None,
 ) -> Float[Tensor, "batch patch"]:
+    """With a `peak_share`, a patch is evidence only past that share of its photo's top logit."""
     logit = (direction[None].to(tokens.dtype) @ tokens.mT)[:, 0].float() + bias
-    if surround is None:
-        return logit
-    return logit + grid.blur((tokens @ surround.to(tokens.dtype)).float(), SURROUND)
+    if surround is not None:
+        logit = logit + grid.blur((tokens @ surround.to(tokens.dtype)).float(), SURROUND)
+    return logit if peak_share is None else logit - peak_share * logit.amax(1, keepdim=True)
 
 
-def pack(direction: Tensor, surround: Tensor | None, bias: Tensor) -> str:
-    """The rule as text, for an encoding."""
+def pack(
+    direction: Tensor, surround: Tensor | None, bias: Tensor, peak_share: Tensor | None
+) -> str:
+    """The rule as text, for an encoding. A peak share of zero is left out."""
     surround = torch.zeros_like(direction) if surround is None else surround
-    values = torch.cat([direction, surround, bias[None]]).numpy().astype("<f4")
+    numbers = torch.stack([bias, peak_share] if peak_share else [bias])
+    values = torch.cat([direction, surround, numbers]).numpy().astype("<f4")
     return base64.b64encode(values.tobytes()).decode()
 
 
 class Gate(nn.Module):
-    rule: Float[Tensor, " 2*width+1"]
+    rule: Float[Tensor, " value"]  # What `pack` packed.
 
     def __init__(self, packed: str, grid: Grid) -> None:
         super().__init__()
@@ -45,8 +50,8 @@ class Gate(nn.Module):
 
     def forward(self, tokens: Tokens) -> Bool[Tensor, "batch patch"]:
         """The best patch always passes."""
-        direction, surround = self.rule[:-1].chunk(2)
-        logit = evidence_logit(tokens, self.grid, direction, surround, self.rule[-1])
+        direction, surround, numbers = self.rule.split(tokens.shape[2])
+        logit = evidence_logit(tokens, self.grid, direction, surround, *numbers.unbind())
         return logit >= logit.amax(1, keepdim=True).clamp_max(0)
 
 

@@ -16,7 +16,7 @@ from cache.format import checksum
 from stages.models import migrations
 from stages.models.folder import MODEL, WEIGHTS, require_model
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PENDING = "model.pending.json"  # Stands in for model.json while new weights replace the old.
 
 Record = dict[str, Any]
@@ -46,8 +46,8 @@ def read(run: Path) -> tuple[Record, dict[str, Tensor]]:
     """What `write` was given, in today's format, with the weights' `checksum` in the record."""
     _, record, weights = _matching(run)
     state = safetensors.torch.load(weights)
-    if record.pop("format_version") == 1:
-        record, state = migrations.from_version_1(record, state)
+    for migrate in migrations.STEPS[record.pop("format_version") - 1 :]:
+        record, state = migrate(record, state)
     nearby = record.pop("features_from_run")
     if nearby and (run / nearby).is_dir():  # The run and its cache may have moved together.
         record["features"] = str((run / nearby).resolve())

@@ -17,19 +17,15 @@ from stages.images.geometry import Grid
 from stages.images.views import EVAL, SEED
 from stages.models import losses, part_centres
 from stages.models.clean import Distance
+from stages.models.evidence_rules import fit_regions, fit_shares, folds_of
 from stages.models.grounding import WITHOUT_PRIOR, GroundedRecipe, clean_ids, has_probes, marked_ids
 from stages.models.regions import Probes
 
 PRIOR_TERMS = ("evidence", "part_prior")
 MAX_TOKENS = 80_000
-PENALTIES = (2e-3, 2e-4, 2e-4)  # Of successive fits, for tokens of unit total variance.
-THRESHOLD = 0.54  # On the way from the background's mean score to the evidence's...
-LEAN = 0.04  # ...and further for each unit of the background's log odds.
-LOGIT_GAP = 12.0  # Between those two means.
 CERTAIN = 10.0  # A logit.
 CENTRING = 0.85  # How much of an image's mean is taken off, so that parts are not species.
-SHARE_PENALTY = 0.15  # On the summed loss, so it counts for less as there are more masks.
-SHARE_SHIFT = 0.25  # A logit. Overlap with a mask is greatest at a probability just under a half.
+PEAK_SHARE = 0.3  # So the bar is lower in a photo that looks less like the marked ones.
 EDGE = 0.1  # How gradually the region around a peak ends, as a share of the peak's height.
 
 
@@ -37,12 +33,15 @@ class Priors(nn.Module):
     directions: Float[Tensor, "1+part width"]  # The evidence's, then each part's centre.
     surround: Float[Tensor, " width"] | None  # The evidence's direction for nearby patches.
     bias: Float[Tensor, ""]
+    peak_share: Float[Tensor, ""] | None
     focus: Float[Tensor, ""]  # How far the class token is a fit target for the parts.
 
     def __init__(self, width: int, n_parts: int, grid: Grid, recipe: GroundedRecipe) -> None:
         super().__init__()
         self.grid, self.recipe = grid, recipe
-        self.register_buffer("surround", torch.zeros(width) if recipe.evidence == "masks" else None)
+        has_masks = recipe.evidence == "masks"
+        self.register_buffer("surround", torch.zeros(width) if has_masks else None)
+        self.register_buffer("peak_share", torch.zeros(()) if has_masks else None)
         self.register_buffer("directions", torch.zeros(1 + n_parts, width))
         self.register_buffer("bias", torch.zeros(()))
         self.register_buffer("focus", torch.ones(()))
@@ -55,13 +54,15 @@ class Priors(nn.Module):
         """That a patch is evidence."""
         if self.recipe.evidence == "gate":
             return CERTAIN * (2.0 * gate.passed(tokens) - 1)
-        return gate.evidence_logit(tokens, self.grid, self.directions[0], self.surround, self.bias)
+        return gate.evidence_logit(
+            tokens, self.grid, self.directions[0], self.surround, self.bias, self.peak_share
+        )
 
     def rule(self) -> str | None:
         """The evidence as a gate, where it is fitted to an object or to masks."""
         if self.recipe.evidence not in ("object", "masks", None):  # Format version 1 has None.
             return None
-        return gate.pack(self.directions[0], self.surround, self.bias)
+        return gate.pack(self.directions[0], self.surround, self.bias, self.peak_share)
 
     def share_out(
         self, tokens: Tokens, evidence: Float[Tensor, "batch patch"]
@@ -105,7 +106,7 @@ class Priors(nn.Module):
             chosen = np.linspace(0, len(regions) - 1, min(len(regions), limit)).astype(int)
             tokens = features.tokens(probes.ids[chosen], self.bias.device)
             targets = regions.gather(1, probes.regions)[chosen].to(tokens.device)
-            self.directions[0], self.bias[...] = _fit_evidence(tokens, targets)
+            self.directions[0], self.bias[...] = fit_regions(tokens, targets)
         if (n_parts := len(self.directions) - 1) > 1:
             logits = self.logit(tokens)
             evidence = ((logits > 0) | (logits == logits.max())).float()
@@ -142,9 +143,13 @@ class Priors(nn.Module):
         shares = F.pad(shares, (0, 0, 0, len(clean)))
         are_exact = len(truth.get("mask", ids)[0]) > len(ids) / 2
         both = torch.cat([tokens, self.grid.blur(tokens.mT, gate.SURROUND).mT], -1)
-        direction, self.bias[...] = (
-            _fit_shares(both, shares) if are_exact else _fit_evidence(both, shares > 0.5)
-        )
+        if are_exact:
+            folds = torch.cat([folds_of(len(ids)).repeat(len(views)), folds_of(len(clean))])
+            share = 0.0 if recipe.clean else PEAK_SHARE  # A clean photo's peak is no finding.
+            direction, self.bias[...] = fit_shares(both, shares, folds, share)
+            self.peak_share = self.bias.new_tensor(share)
+        else:
+            direction, self.bias[...] = fit_regions(both, shares > 0.5)
         self.directions[0], self.surround = direction.chunk(2)
         return tokens[: len(ids)]
 
@@ -153,7 +158,9 @@ class Priors(nn.Module):
         ids = features.ids("train")
         tokens = features.tokens(ids[~np.isin(ids, clean)][:limit], device)
         distances = Distance(features.width).fit(features.tokens(clean[:limit], device))(tokens)
-        self.directions[0], self.bias[...] = _fit_shares(tokens, peak_region(distances))
+        self.directions[0], self.bias[...] = fit_shares(
+            tokens, peak_region(distances), folds_of(len(tokens))
+        )
         self.focus.zero_()
         return tokens
 
@@ -175,56 +182,3 @@ def peak_region(scores: Float[Tensor, "*batch patch"]) -> Float[Tensor, "*batch 
 def _centred(values: Tokens, evidence: Float[Tensor, "batch patch"]) -> Tokens:
     weights = evidence[..., None] / (evidence.sum(1)[:, None, None] + 1e-3)
     return values - CENTRING * (values * weights).sum(1, keepdim=True)
-
-
-def _standardised(tokens: Tokens) -> tuple[Tensor, Tensor, Tensor]:
-    """Rows of unit total variance with a constant appended, and the mean and scale used."""
-    x = tokens.flatten(0, 1)
-    mean, scale = x.mean(0), x.var(0).sum().sqrt().clamp_min(1e-6)
-    return F.pad((x - mean) / scale, (0, 1), value=0.1), mean, scale
-
-
-def _fit_shares(tokens: Tokens, shares: Float[Tensor, "batch patch"]) -> tuple[Tensor, Tensor]:
-    """Fit the share of each patch that is evidence, where that is known."""
-    x, mean, scale = _standardised(tokens)
-    known = shares.flatten().isfinite()
-    weights = _logistic_regression(
-        x[known], shares.flatten()[known], SHARE_PENALTY / int(known.sum()), 60
-    )
-    direction = weights[:-1] / scale
-    return direction, SHARE_SHIFT + weights[-1] * x[0, -1] - mean @ direction
-
-
-def _fit_evidence(tokens: Tokens, targets: Bool[Tensor, "batch patch"]) -> tuple[Tensor, Tensor]:
-    """Regions are coarse, so fit a stiff model to them, then refit it to its own answers."""
-    x, mean, scale = _standardised(tokens)
-    sides = targets.flatten()
-    for penalty in PENALTIES:
-        weights = _logistic_regression(x, sides, penalty)
-        scores = x[:, :-1] @ weights[:-1]
-        # A stiff model's own threshold can leave a small object out altogether.
-        threshold = scores.quantile(1 - sides.float().mean())
-        for _ in range(10):
-            low, high = scores[scores <= threshold].mean(), scores[scores >= threshold].mean()
-            odds = (scores < threshold).float().mean().clamp(0.3, 0.95).logit()
-            threshold = low.lerp(high, THRESHOLD + LEAN * odds)
-        sides = scores > threshold
-    gain = LOGIT_GAP / (high - low).clamp_min(1e-6)
-    direction = gain * weights[:-1] / scale
-    return direction, -gain * threshold - mean @ direction
-
-
-def _logistic_regression(x: Tensor, y: Tensor, penalty: float, n_steps: int = 12) -> Tensor:
-    """The last column of `x` is the constant, whose weight goes unpenalised."""
-    weights = torch.zeros(x.shape[1], device=x.device, requires_grad=True)
-    optimiser = torch.optim.LBFGS([weights], max_iter=n_steps, line_search_fn="strong_wolfe")
-
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        value = F.binary_cross_entropy_with_logits(x @ weights, y.float())
-        value = value + penalty * weights[:-1].square().sum()
-        value.backward()
-        return value.detach()
-
-    optimiser.step(loss)
-    return weights.detach()

@@ -1,4 +1,4 @@
-"""Store a cache and models of the current format: `python -m tests.formats.make v2`.
+"""Store a cache and models of the current format: `python -m tests.formats.make v3`.
 
 Run it once for each new format version. A released version's folder never changes.
 """
@@ -10,17 +10,20 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
 import torch
+from PIL import Image
 
 import pipeline
 from stages.models.model import Model
 from tests import tiny
 
 HEADS = {
-    "grounded": {"hidden": 16, "parts": 2, "evidence": "object"},
-    "findings": {"hidden": 16, "clean_class": "blue"},
+    "grounded": {"hidden": 16, "parts": 2, "evidence": "object", "masks": 0},
+    "findings": {"hidden": 16, "clean_class": "blue", "masks": 0},
+    "masks": {"hidden": 16, "parts": 2, "clean": False},
     "comfe": {"recipe": "paper", "hidden": 16, "layers": 1},
-    "pdiscoformer": {"head": "pdiscoformer", "parts": 2},
+    "pdiscoformer": {"head": "pdiscoformer", "parts": 2, "masks": 0},
     "linear": {"head": "linear"},
 }
 STORAGES = ("int4", "int8", "fp16")
@@ -42,6 +45,9 @@ def answers(run, cache):
 def make(out):
     tiny.save_photos(Path("discs/train"), range(4), ("blue", "red"))
     tiny.save_photos(Path("discs/test"), [9], ("blue", "red"))
+    for photo in list(Path("discs/train").glob("*/*.jpg")):
+        is_coloured = np.ptp(np.asarray(Image.open(photo)), axis=2) > 100
+        Image.fromarray(is_coloured).save(photo.with_name(f"{photo.stem}_mask.png"))
     weights = tiny.save_weights(Path("tiny.safetensors"))
     backbone = {"backbone": tiny.BACKBONE, "weights": weights, "size": 48}
     for storage in STORAGES:

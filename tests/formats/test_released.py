@@ -5,11 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import pipeline
 from cache import format as cache_format
 from cache.manage import verify
 from stages.models import files
+from stages.models.model import Model
 from tests.formats.make import answers
 
 VERSIONS = sorted(Path(__file__).parent.glob("v[0-9]*"))
@@ -36,3 +38,11 @@ def test_caches_are_whole_and_runs_find_them_after_a_move(version, tmp_path):
     for cache in (manifest.parent for manifest in copy.glob("*/manifest.json")):
         assert [found for found in verify(cache) if "backbone-" not in found] == []
     assert pipeline.evaluate(copy / "linear")["top1"] == 100
+
+
+def test_a_model_steered_by_masks_in_version_2_keeps_one_threshold(tmp_path, monkeypatch):
+    record, state = files.read(VERSIONS[2] / "masks")
+    assert state.pop("head.priors.peak_share") > 0
+    monkeypatch.setattr(files, "FORMAT_VERSION", 2)
+    files.write(tmp_path, record, state)
+    assert Model.load(tmp_path, torch.device("cpu")).head.priors.peak_share == 0

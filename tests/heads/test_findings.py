@@ -106,12 +106,13 @@ def test_a_few_masks_are_fitted_in_as_many_views_as_there_is_room_for(
 ):
     write_wide_plates()
     cache = pipeline.embed("wide.csv", **tiny_settings, views=3)
-    fitted, fit = [], priors._fit_shares
+    fitted, fit = [], priors.fit_shares
     monkeypatch.setattr(priors, "MAX_TOKENS", room * Features(cache).grid.n_patches)
-    monkeypatch.setattr(priors, "_fit_shares", lambda *given: fitted.append(given) or fit(*given))
+    monkeypatch.setattr(priors, "fit_shares", lambda *given: fitted.append(given) or fit(*given))
     pipeline.fit_head(cache, masks=4, clean=False, epochs=1, folds=0, holdout=0)
-    ((tokens, _),) = fitted
+    ((tokens, _, folds, _),) = fitted
     assert len(tokens) == len(tokens.unique(dim=0)) == n_fitted
+    assert folds.view(-1, 4).tolist() == [[0, 1, 2, 3]] * (n_fitted // 4)
 
 
 def test_findings_far_smaller_than_a_patch_get_a_size_that_shows_them(tiny_settings, capsys):
