@@ -9,6 +9,7 @@ import torch
 from hypothesis import settings
 
 import pipeline
+from stages.evaluate import plots
 from tests import tiny
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports to its maker by default.
@@ -40,6 +41,17 @@ def real_photos():
 def own_folder(tmp_path, monkeypatch):
     """Commands write to features/ and runs/ in the current folder."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def plots_only_where_marked(request):
+    """Rendering them takes most of the time of `evaluate`, which many tests call."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("plots"):
+            patch.setattr(
+                plots, "save", lambda _, stem, **__: stem.parent.mkdir(parents=True, exist_ok=True)
+            )
+        yield
 
 
 @pytest.fixture(scope="session")

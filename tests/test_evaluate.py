@@ -9,6 +9,8 @@ import pipeline
 from tests import tiny
 from tests.heads.build import RECIPES
 
+pytestmark = pytest.mark.plots
+
 
 @pytest.mark.parametrize(("head", "recipe"), RECIPES)
 def test_every_recipe_learns_and_is_scored(tiny_run, tmp_path, head, recipe):

@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 from pipeline.cli import app
 from tests import tiny
 
+pytestmark = pytest.mark.plots
 GUIDES = Path(__file__).parents[2] / "docs" / "guides"
 
 

@@ -1,10 +1,12 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from stages.evaluate import plots
 from stages.models.metrics import Answers
 
+pytestmark = pytest.mark.plots
 RIGHT = Answers(np.eye(2), np.eye(2, dtype=bool), np.eye(2, dtype=bool), np.arange(2))
 
 
@@ -26,3 +28,9 @@ def test_any_name_stays_text_and_a_plot_repeats_exactly():
     assert len(curves().axes[0].get_legend().get_texts()) == 2
     assert drawn(curves()) == drawn(curves())
     assert b"<script>" not in drawn(curves())[1]
+
+
+def test_a_name_that_looks_like_broken_maths_is_drawn_in_the_confusion_matrix():
+    assert drawn(plots.confusion(RIGHT, ["$\\frac{$", "b"])) != drawn(
+        plots.confusion(RIGHT, ["", "b"])
+    )

@@ -15,6 +15,8 @@ import pipeline
 from pipeline.cli import app
 from tests import tiny
 
+pytestmark = pytest.mark.plots
+
 
 def draw(labels, seed):
     """A disc for each label, from the left."""
