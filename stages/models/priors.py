@@ -145,7 +145,8 @@ class Priors(nn.Module):
         both = torch.cat([tokens, self.grid.blur(tokens.mT, gate.SURROUND).mT], -1)
         if are_exact:
             folds = torch.cat([folds_of(len(ids)).repeat(len(views)), folds_of(len(clean))])
-            share = 0.0 if recipe.clean else PEAK_SHARE  # A clean photo's peak is no finding.
+            # Where some photos hold nothing, a photo's peak may be no finding at all.
+            share = 0.0 if recipe.clean or not (shares[: len(ids)] > 0).any(1).all() else PEAK_SHARE
             direction, self.bias[...] = fit_shares(both, shares, folds, share)
             self.peak_share = self.bias.new_tensor(share)
         else:

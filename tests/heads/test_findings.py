@@ -14,7 +14,7 @@ from PIL import Image
 import pipeline
 from stages.data.datasets.demo.plates import KINDS, draw_plate
 from stages.data.features import Features
-from stages.models import clean, priors
+from stages.models import clean, files, priors
 
 NAMES = dict(zip(KINDS, "dcab", strict=True))  # No name hints at the clean class.
 
@@ -113,6 +113,19 @@ def test_a_few_masks_are_fitted_in_as_many_views_as_there_is_room_for(
     ((tokens, _, folds, _),) = fitted
     assert len(tokens) == len(tokens.unique(dim=0)) == n_fitted
     assert folds.view(-1, 4).tolist() == [[0, 1, 2, 3]] * (n_fitted // 4)
+
+
+@pytest.mark.parametrize("has_empty_mask", [False, True])
+def test_patches_are_judged_against_their_photos_peak_only_if_no_mask_is_empty(
+    tiny_settings, has_empty_mask
+):
+    write_wide_plates()
+    Image.new("L", (600, 300)).save("empty.png")
+    table = Path("wide.csv")
+    table.write_text(table.read_text().replace("mask.png", "empty.png", has_empty_mask))
+    cache = pipeline.embed(table, **tiny_settings)
+    run = pipeline.fit_head(cache, clean=False, epochs=1, folds=0, holdout=0)
+    assert (files.read(run)[1]["head.priors.peak_share"] == 0) == has_empty_mask
 
 
 def test_findings_far_smaller_than_a_patch_get_a_size_that_shows_them(tiny_settings, capsys):
