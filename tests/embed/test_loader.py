@@ -32,6 +32,15 @@ from stages.images import packed
 DEVICE, ENCODING = choose_device(), tiny.encoding(32)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def fewer_programs():
+    """The interpreter takes as long for a large program as for a small."""
+    with pytest.MonkeyPatch.context() as patch:
+        if DEVICE.type == "cpu":
+            patch.setattr(packed, "ROWS", 32)
+        yield
+
+
 def levels_apart(first, second, view="eval", encoding=ENCODING):
     plan = plan_view(view, "abcdefghij"[: len(first.sizes)], first.sizes, encoding)
     grey = torch.full((3, 1, 1), 0.5, device=DEVICE)
@@ -94,8 +103,6 @@ def test_a_gpus_loader_gives_pillows_views_in_order(tmp_path, decoder_fails, mon
         n_left.append(len(jpegs))
         return real(jpegs, device=device)
 
-    if DEVICE.type == "cpu":  # The interpreter takes as long for a large program as for a small.
-        monkeypatch.setattr(packed, "ROWS", 128)
     real, n_left, files = decoders.decode_jpeg, [], [PLAIN[0], *OTHERS, *PLAIN[1:]]
     monkeypatch.setattr(decoders, "decode_jpeg", decode_jpeg)
     monkeypatch.setattr(gpu_loader, "has_jpeg_hardware", lambda device: True)

@@ -23,6 +23,7 @@ from stages.data.features import Features
 from stages.data.truth import Truth
 
 QUICK = {"folds": 0, "batch_size": 16}
+BRIEF = QUICK | {"epochs": 15}  # Enough for a cue as plain as a backdrop.
 
 
 def marks_in_every_corner(index, size):
@@ -74,7 +75,8 @@ def trained(embedded):
     @cache
     def trained(dataset):
         with chdir(embedded(dataset).parent):
-            return pipeline.fit_head(embedded(dataset), **QUICK).absolute()
+            settings = QUICK if dataset == "demo" else BRIEF
+            return pipeline.fit_head(embedded(dataset), **settings).absolute()
 
     return trained
 
@@ -156,6 +158,6 @@ def test_maps_steered_off_the_bird_are_unfaithful(embedded, monkeypatch):
         patch.setattr(
             Truth, "regions", lambda *args: {at: 1 - s.ceil() for at, s in regions(*args).items()}
         )
-        run = pipeline.fit_head(embedded("demo"), masks=30, **QUICK)
+        run = pipeline.fit_head(embedded("demo"), masks=30, **BRIEF)
     audit = pipeline.audit(run)
     assert audit["verdict"] == "unfaithful", audit["findings"]

@@ -1,17 +1,21 @@
 """`pipeline init`, DVC and the wheel."""
 
 import json
+import logging
 import os
 import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from contextlib import chdir, nullcontext
 from pathlib import Path
 
 import pytest
 import yaml
+from typer.testing import CliRunner
 
+from pipeline.cli import app
 from pipeline.project import init
 from tests import tiny
 
@@ -41,8 +45,30 @@ def sh(line):
     return done.stdout
 
 
-def stages_run(line):
-    return re.findall(r"^Running stage '(.+)':", sh(line), re.MULTILINE)
+@pytest.fixture
+def dvc(monkeypatch, capsys, caplog):
+    """Like `sh`, but DVC and its stages run in this process, which has done their imports."""
+    from dvc.cli import main
+
+    def run_stage(_, line, cwd, **__):
+        with chdir(cwd):
+            done = CliRunner().invoke(app, line.split()[1:], catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+
+    def dvc(words):
+        capsys.readouterr(), caplog.clear()
+        assert main(words.split()) == 0
+        return capsys.readouterr().out + "\n".join(caplog.messages)
+
+    monkeypatch.setattr("dvc.stage.run._run", run_stage)
+    # These two hold the streams of whichever test imported DVC.
+    monkeypatch.setattr(logging.getLogger("dvc"), "handlers", [])
+    monkeypatch.setattr("dvc.ui.disable_colorama", nullcontext)
+    return dvc
+
+
+def stages_run(printed):
+    return re.findall(r"^Running stage '(.+)':", printed, re.MULTILINE)
 
 
 def read(path):
@@ -76,7 +102,7 @@ def test_init_keeps_what_is_there_and_can_be_repeated(monkeypatch):
     assert not Path(".git").exists()
 
 
-def test_dvc_in_a_fresh_clone(embed, photos, monkeypatch):
+def test_dvc_in_a_fresh_clone(embed, photos, monkeypatch, dvc):
     origin = Path("origin")
     for code in ("stages", "cache"):  # DVC watches these; they are not run.
         shutil.copytree(ROOT / code, origin / code)
@@ -91,12 +117,12 @@ def test_dvc_in_a_fresh_clone(embed, photos, monkeypatch):
         sh(f"git -C origin {line}")
     monkeypatch.chdir("clone")
 
-    assert stages_run("dvc repro") == STAGES
+    assert stages_run(sh("dvc repro")) == STAGES
     lock = Path("dvc.lock").read_text()
-    assert stages_run("dvc repro") == ["embed"]
+    assert stages_run(dvc("repro")) == ["embed"]
     assert Path("dvc.lock").read_text() == lock
-    assert "top1" in sh("dvc metrics show")
-    sh("dvc plots show")
+    assert "top1" in dvc("metrics show")
+    dvc("plots show")
     assert all(plot in Path("dvc_plots/index.html").read_text() for plot in ("loss", "confusion"))
     assert sh("git status --short") == "?? dvc.lock\n"
     sh("git add dvc.lock")
@@ -104,24 +130,24 @@ def test_dvc_in_a_fresh_clone(embed, photos, monkeypatch):
 
     code = Path("stages/fit_head/train.py")
     code.write_text(code.read_text() + "# Changed.\n")
-    assert json.loads(sh("dvc status --json"))["fit-head"] == [
+    assert json.loads(dvc("status --json"))["fit-head"] == [
         {"changed deps": {"stages/fit_head": "modified"}}
     ]
     sh(f"git restore {code}")
 
     manifest = Path("features/dvc.json").read_text()
-    assert stages_run("dvc exp run -n longer -S fit_head.epochs=3") == STAGES
+    assert stages_run(dvc("exp run -n longer -S fit_head.epochs=3")) == STAGES
     assert Path("features/dvc.json").read_text() == manifest
     longer = read("runs/dvc/model.json"), read("runs/dvc/metrics.json")
-    assert {"longer", "top1"} <= set(re.split("[,\n]", sh("dvc exp show --csv")))
+    assert {"longer", "top1"} <= set(re.split("[,\n]", dvc("exp show --csv")))
 
     original = (photo := photos / "train/red/0.jpg").read_bytes()
     tiny.draw_photo("red", 77).save(photo)
-    assert stages_run("dvc repro fit-head") == STAGES[:2]
+    assert stages_run(dvc("repro fit-head")) == STAGES[:2]
     photo.write_bytes(original)
-    sh("dvc exp apply longer")
+    dvc("exp apply longer")
     assert (read("runs/dvc/model.json"), read("runs/dvc/metrics.json")) == longer
-    assert json.loads(sh("dvc status --json")) == {"embed": ["always changed"]}
+    assert json.loads(dvc("status --json")) == {"embed": ["always changed"]}
 
 
 def test_the_wheel_holds_every_module_and_data_file(tmp_path):
