@@ -35,9 +35,11 @@ def encode(tokens: Float[Tensor, "*batch patch width"]) -> dict[str, Tensor]:
 
 def decode(arrays: dict[str, Tensor], dtype: torch.dtype) -> Float[Tensor, "*batch patch width"]:
     packed = arrays["tokens"]
-    levels = torch.cat([packed & 15, packed >> 4], -1).to(dtype).sub_(7.5)
+    # Twice a level is a whole number, and a pass over bytes is cheaper than one over floats.
+    doubled = torch.cat([packed & 15, packed >> 4], -1).view(torch.int8).mul_(2).sub_(15)
     scales, spread, mean = (arrays[name].to(dtype) for name in ("scales", "spread", "mean"))
-    return levels.mul_(scales[..., None]).mul_(spread[..., None, :]).add_(mean[..., None, :])
+    standard = doubled.to(dtype).mul_(scales[..., None] / 2)
+    return torch.addcmul(mean[..., None, :], standard, spread[..., None, :], out=standard)
 
 
 def _root_mean_square(values: Tensor, dim: int) -> Tensor:
