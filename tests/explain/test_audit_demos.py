@@ -138,7 +138,7 @@ def test_one_kind_of_defect_is_swapped_into_clean_plates(monkeypatch):
     monkeypatch.setattr(demo, "PHOTOS_PER_CLASS", {"train": 16, "test": 15})
     monkeypatch.setattr(demo.Defects, "labels", ("rust", "sound"))
     pipeline.embed("demo-defects", size=168, views=0, probes=0)
-    audit = pipeline.audit(pipeline.fit_head(clean_class="sound", folds=0))
+    audit = pipeline.audit(pipeline.fit_head(clean_class="sound", epochs=60, folds=0))
     assert audit["verdict"] == "sound", audit["findings"]
     assert audit["figures"]["follows_object"] > 80 > audit["figures"]["object_removed"]
 

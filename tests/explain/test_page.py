@@ -118,7 +118,8 @@ def test_every_heads_report_travels_alone_and_agrees_with_evaluate(page, own_run
 
 
 def test_each_of_several_labels_has_its_heatmap_and_its_exemplars(page, several_labels):  # noqa: F811
-    report = pipeline.explain(pipeline.fit_head(several_labels, folds=0)).parent.absolute()
+    run = pipeline.fit_head(several_labels, epochs=20, folds=0)
+    report = pipeline.explain(run).parent.absolute()
     record = contents(report)
     id, case = next((id, case) for id, case in record["cases"].items() if len(case["named"]) == 2)
     page.goto(f"{(report / 'index.html').as_uri()}#photo={id}")

@@ -64,14 +64,14 @@ def test_no_clean_class_is_found_among_defects_alone(plates):
     table = Path(folder, "plates.csv")
     table.write_text("\n".join(line for line in table.read_text().split("\n") if ",b," not in line))
     cache = pipeline.embed(table, out=Path(folder, "features", plates.name), views=0, probes=0)
-    run = pipeline.fit_head(cache, masks=0, folds=0)
+    run = pipeline.fit_head(cache, masks=0, epochs=25, folds=0)
     assert recipe(run)["clean_class"] is None
     assert pipeline.evaluate(run)["pointing"] > 50
 
 
 @pytest.mark.parametrize("head", ["comfe", "pdiscoformer"])
 def test_ten_masks_steer_the_evidence_without_a_clean_class(plates, head):
-    run = pipeline.fit_head(plates, head=head, masks=10, clean=False, parts=1, epochs=40, folds=0)
+    run = pipeline.fit_head(plates, head=head, masks=10, clean=False, parts=1, epochs=20, folds=0)
     assert (recipe(run)["evidence"], recipe(run)["masks"]) == ("masks", 10)
     assert pipeline.evaluate(run)["pointing"] > 65
 

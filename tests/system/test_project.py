@@ -102,6 +102,7 @@ def test_init_keeps_what_is_there_and_can_be_repeated(monkeypatch):
     assert not Path(".git").exists()
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:dvc")
 def test_dvc_in_a_fresh_clone(embed, photos, monkeypatch, dvc):
     origin = Path("origin")
     for code in ("stages", "cache"):  # DVC watches these; they are not run.

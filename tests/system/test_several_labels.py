@@ -45,7 +45,7 @@ def cache(tmp_path_factory, tiny_settings):
     "settings", [{"head": "linear"}, {"head": "pdiscoformer"}, {"recipe": "paper"}], ids=str
 )
 def test_the_other_heads_learn_them(cache, settings):
-    run = pipeline.fit_head(cache, epochs=20, batch_size=16, folds=0, **settings)
+    run = pipeline.fit_head(cache, epochs=12, batch_size=16, folds=0, **settings)
     assert pipeline.evaluate(run)["mean_ap"] > 85
 
 
